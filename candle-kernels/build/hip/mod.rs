@@ -1,0 +1,92 @@
+//! Compiles `hip/*.hip` for each target, and writes the list that embeds the results.
+
+// The library uses the rest of these four.
+#[allow(dead_code)]
+#[macro_use]
+#[path = "../../src/hip/family.rs"]
+mod family;
+#[allow(dead_code)]
+#[path = "../../src/hip/args.rs"]
+mod args;
+#[path = "../../src/hip/cache.rs"]
+mod cache;
+#[allow(dead_code)]
+#[path = "../../src/hip/table.rs"]
+mod table;
+
+mod hipcc;
+mod source;
+mod targets;
+
+use hipcc::Hipcc;
+use std::error::Error;
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::{env, fs, thread};
+
+pub fn build() -> Result<(), Box<dyn Error>> {
+    println!("cargo:rerun-if-changed=hip");
+    let out = PathBuf::from(env::var_os("OUT_DIR").ok_or("OUT_DIR is not set")?);
+    let hipcc = Hipcc::find()?;
+    let targets = match hipcc {
+        Some(_) => targets::choose()?,
+        None => {
+            println!(
+                "cargo:warning=no hipcc in HIPCC, ROCM_PATH, PATH or /opt/rocm: \
+                 the ROCm kernels will be compiled when they are first used"
+            );
+            Vec::new()
+        }
+    };
+
+    let mut jobs = Vec::new();
+    let mut list = String::from("&[\n");
+    for module in table::MODULES {
+        let source = out.join(format!("{module}.hip"));
+        fs::write(&source, source::assemble(Path::new("hip"), module)?)?;
+        writeln!(
+            list,
+            "Module {{ name: {module:?}, source: include_str!({source:?}), code: &["
+        )?;
+        for target in &targets {
+            let code = out.join(format!("{module}.{target}.co"));
+            writeln!(list, "({target:?}, include_bytes!({code:?})),")?;
+            jobs.push((source.clone(), target, code));
+        }
+        list.push_str("] },\n");
+    }
+    fs::write(out.join("hip_modules.rs"), list + "]")?;
+
+    if let Some(hipcc) = hipcc {
+        in_parallel(jobs, |(source, target, code)| {
+            hipcc.compile(&source, target, &code)
+        })?;
+    }
+    Ok(())
+}
+
+fn in_parallel<J: Send>(
+    jobs: Vec<J>,
+    run: impl Fn(J) -> Result<(), String> + Sync,
+) -> Result<(), String> {
+    let threads = env::var("NUM_JOBS")
+        .ok()
+        .and_then(|jobs| jobs.parse().ok())
+        .unwrap_or(1);
+    let jobs = Mutex::new(jobs);
+    let next = || jobs.lock().ok()?.pop();
+    thread::scope(|scope| {
+        let work = || std::iter::from_fn(next).try_for_each(&run);
+        let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
+        workers
+            .into_iter()
+            .try_for_each(|w| w.join().map_err(|_| "a build thread panicked")?)
+    })
+}
+
+/// An empty variable counts as unset. Cargo is told to watch it.
+fn variable(name: &str) -> Option<String> {
+    println!("cargo:rerun-if-env-changed={name}");
+    env::var(name).ok().filter(|value| !value.trim().is_empty())
+}

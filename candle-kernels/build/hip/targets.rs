@@ -1,0 +1,68 @@
+//! Chooses the GPU targets to compile for.
+
+use super::variable;
+use std::collections::BTreeSet;
+use std::fs;
+
+/// CDNA2, CDNA3, RDNA2, RDNA3 and RDNA4.
+const ONE_A_FAMILY: [&str; 5] = ["gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1201"];
+
+pub fn choose() -> Result<Vec<String>, String> {
+    let mut targets = match variable("CANDLE_ROCM_ARCH") {
+        Some(list) => parse(&list)?,
+        None => present(),
+    };
+    if targets.is_empty() {
+        targets.extend(ONE_A_FAMILY.map(String::from));
+    }
+    Ok(targets.into_iter().collect())
+}
+
+/// Features such as `:xnack-` are dropped: code built without them runs with either setting.
+fn parse(list: &str) -> Result<BTreeSet<String>, String> {
+    let words = list
+        .split([',', ';', ' ', '\t', '\n'])
+        .filter(|word| !word.is_empty());
+    words
+        .map(|word| {
+            let target = word.split(':').next().unwrap_or(word).to_lowercase();
+            let plain = target
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || c == '_');
+            if plain && target.starts_with(|c: char| c.is_ascii_alphabetic()) {
+                Ok(target)
+            } else {
+                Err(format!(
+                    "CANDLE_ROCM_ARCH holds {word:?}, which is no target such as gfx1100"
+                ))
+            }
+        })
+        .collect()
+}
+
+/// The kernel driver lists a target as a decimal number: 90010 is gfx90a, and 0 is a CPU.
+fn present() -> BTreeSet<String> {
+    let nodes = fs::read_dir("/sys/class/kfd/kfd/topology/nodes")
+        .into_iter()
+        .flatten()
+        .flatten();
+    nodes
+        .filter_map(|node| {
+            let properties = fs::read_to_string(node.path().join("properties")).ok()?;
+            let version = properties
+                .lines()
+                .find_map(|l| l.strip_prefix("gfx_target_version "))?;
+            let version: u32 = version
+                .trim()
+                .parse()
+                .ok()
+                .filter(|&version| version != 0)?;
+            Some(format!(
+                "gfx{}{:x}{:x}",
+                version / 10000,
+                version / 100 % 100,
+                version % 100
+            ))
+        })
+        .collect()
+}

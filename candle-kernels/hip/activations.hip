@@ -1,0 +1,50 @@
+// Activations in the forms that the quantized products take.
+// CUDA counterpart: quantize_q8_1 in quantized.cu.
+
+#include "byte_run.h"
+#include "prelude/group.h"
+
+struct Larger {
+  DEVICE f32 operator()(f32 a, f32 b) const { return fmax(a, b); }
+};
+
+// A thread takes a run.
+template <class T> DEVICE void to_bytes(const ActivationArgs &args, u64 block) {
+  u64 run = global_thread(block);
+  if (run >= args.count / RUN)
+    return;
+  ByteRun x = to_byte_run(load_run(typed<T>(args.src) + run * RUN));
+  typed<Bytes>(args.dst)[run] = x.bytes;
+  typed<Packet<f32, 2>>(args.scales)[run] = x.factors;
+}
+
+// f16, with a power of two for each row that brings it into range. A block takes a row.
+template <class T> DEVICE void to_halves(const ActivationArgs &args, u64 row) {
+  const T *src = typed<T>(args.src) + row * args.length;
+  auto load = [&](u32 at) { return Packet<T, 4>::load(src + at); };
+  f32 largest = 0;
+  stream<4>(thread_index() * 4, args.length, BLOCK * 4, load, [&](auto x, u32) {
+    UNROLL
+    for (u32 i = 0; i < 4; i++)
+      largest = fmax(largest, fabs(x.wide(i)));
+  });
+  // The largest element lands between 2^14 and 2^15.
+  u32 exponent =
+      bit_cast<u32>(fmax(reduce_along<BLOCK>(largest, BLOCK, Larger{}), 0x1p-110f)) >> 23;
+  f32 factor = bit_cast<f32>((254 + 14 - exponent) << 23);
+  stream<4>(thread_index() * 4, args.length, BLOCK * 4, load, [&](auto x, u32 at) {
+    Packet<f16, 4>::rounded([&](u32 i) {
+      return x.wide(i) * factor;
+    }).store(typed<f16>(args.dst) + row * args.length + at);
+  });
+  if (thread_index() == 0)
+    typed<f32>(args.scales)[row] = bit_cast<f32>((exponent - 14) << 23);
+}
+
+template <Activations FORM, class T>
+DEVICE void activations(const ActivationArgs &args, u64 block) {
+  if constexpr (FORM == Activations::Bytes)
+    to_bytes<T>(args, block);
+  else
+    to_halves<T>(args, block);
+}

@@ -1,0 +1,145 @@
+// Where one sequence's queries and keys are, and which keys each query sees. Offsets and pages
+// come from device memory that the host has not seen, so they are checked here.
+
+#include "ids.h"
+#include "prelude/tile_chain.h"
+
+template <class T> DEVICE constexpr T greatest(T a, T b) { return a < b ? b : a; }
+
+// Of keys. The tests do not short-circuit, which would compile to branches.
+struct Span {
+  i32 begin, end;
+  DEVICE bool overlaps(i32 first, i32 count) const {
+    return (first < end) & (first + count > begin);
+  }
+  DEVICE bool covers(i32 first, i32 count) const {
+    return (first >= begin) & (first + count <= end);
+  }
+};
+
+DEVICE void report(const AttentionArgs &args, u32 what, u32 found, u32 limit) {
+  report(i32(found), Ids{args.fault, limit, u32(DType::I32), what});
+}
+
+template <class T> DEVICE const T *at(const Heads &heads, u64 outer, u32 head, u32 position) {
+  return typed<T>(heads.data) + outer * heads.strides[0] + head * heads.strides[1] +
+         position * heads.strides[2];
+}
+
+struct Sequence {
+  // Its number, and its place along the tensors' first dimension.
+  u32 index, outer;
+  u32 first_query = 0, first_key = 0, queries, keys;
+
+  // One with offsets out of range has no queries.
+  DEVICE Sequence(const AttentionArgs &args, u32 index)
+      : index(index), outer(index), queries(args.query_count), keys(args.key_count) {
+    if (!args.query_starts)
+      return;
+    const u32 *query_starts = typed<u32>(args.query_starts) + index;
+    const u32 *key_starts = typed<u32>(args.key_starts) + index;
+    u32 query_end = query_starts[1], key_end = key_starts[1];
+    outer = 0;
+    first_query = query_starts[0];
+    first_key = key_starts[0];
+    queries = query_end - first_query;
+    keys = key_end - first_key;
+
+    u32 what = 0, found = 0, limit = 0;
+    auto require = [&](u32 value, u32 most, u32 otherwise) {
+      if (value > most)
+        what = otherwise, found = value, limit = most;
+    };
+    require(queries, args.longest_query, FAULT_LONGEST_QUERY);
+    if (args.pages)
+      require(keys, args.key_count, FAULT_PAGED_LENGTH);
+    require(first_key, key_end, FAULT_KEY_START);
+    require(first_query, query_end, FAULT_QUERY_START);
+    if (args.pages)
+      first_key = 0;
+    else
+      require(key_end, args.key_count, FAULT_KEY_START);
+    require(query_end, args.query_count, FAULT_QUERY_START);
+    if (what) {
+      queries = 0;
+      if (thread_index() == 0)
+        report(args, what, found, limit);
+    }
+  }
+
+  // The last query stands at the last key.
+  DEVICE i32 position(u32 query) const { return query + keys - queries; }
+
+  // The window and the ranges that count all hold the position, so together they are one span.
+  // Both its ends grow with `query`.
+  DEVICE Span visible(const AttentionArgs &args, u32 query) const {
+    i32 here = position(query);
+    Span span = {here - i32(args.window[0]), here + i32(args.window[1]) + 1};
+    const i32 *range = typed<i32>(args.ranges) + u64(index) * args.range_count * 2;
+    ROLLED
+    for (u32 i = 0; i < args.range_count; i++, range += 2)
+      if (range[0] <= here && here < range[1])
+        span = {least(span.begin, range[0]), greatest(span.end, range[1])};
+    return {greatest(span.begin, 0), greatest(least(span.end, i32(keys)), 0)};
+  }
+};
+
+// Brings the keys and values of `span` to shared memory, through registers, so that one tile is
+// in flight while another is used. Whatever lies outside the span or the head is zero.
+template <class P, class Strip> struct KeyStager {
+  using T = typename P::T;
+  static constexpr u32 N = PACKET<T>, RUNS = BLOCK / (P::HEAD / N), RUN = P::KEYS / RUNS;
+  static_assert(ATTENTION_PAGE_UNIT % RUN == 0);
+
+  const AttentionArgs &args;
+  const Sequence &sequence;
+  u32 head;
+  Span span;
+  u32 outer = sequence.outer;
+  Array<Packet<T, N>, RUN> keys = {}, values = {};
+
+  // A thread takes one packet of RUN neighbouring keys, and eight threads 128 bytes of each.
+  static DEVICE u32 first() { return thread_index() / 8 % RUNS * RUN; }
+  static DEVICE u32 dim() { return (thread_index() / 8 / RUNS * 8 + thread_index() % 8) * N; }
+
+  DEVICE void find_page(i32 tile) {
+    u32 key = tile + first();
+    if (args.pages && span.overlaps(key, RUN)) {
+      peel(key, args.page_size);
+      outer = typed<u32>(args.pages)[u64(sequence.index) * args.page_columns + key];
+    }
+  }
+
+  // The tile's page has been found. This finds the next one's.
+  DEVICE void fetch(i32 tile) {
+    u32 key = computed_here(tile + first()), position = sequence.first_key + key;
+    bool wanted = span.overlaps(key, RUN);
+    if (args.pages) {
+      u32 page = key;
+      position = peel(page, args.page_size);
+      if (wanted && outer >= args.page_count) {
+        report(args, FAULT_PAGE, outer, args.page_count);
+        wanted = false;
+      }
+    }
+    auto load = [&](auto &run, const Heads &heads, u32 size) {
+      const T *from = at<T>(heads, outer, head, position) + dim();
+      UNROLL
+      for (u32 i = 0; i < RUN; i++, from += heads.strides[2]) {
+        run[i] = {};
+        if (wanted & (dim() < size) & span.covers(key + i, 1))
+          run[i] = Packet<T, N>::load(from);
+      }
+    };
+    load(keys, args.keys, args.key_size);
+    load(values, args.values, args.value_size);
+    find_page(tile + P::KEYS);
+  }
+
+  DEVICE void place(typename Strip::Staged &staged) const {
+    UNROLL
+    for (u32 i = 0; i < RUN; i++)
+      keys[i].store(staged.keys + (first() + i) * Strip::KEY_PITCH + dim());
+    Strip::place_values(staged, first(), dim(), values);
+  }
+};

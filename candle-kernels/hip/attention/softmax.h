@@ -1,0 +1,146 @@
+// From a strip's raw scores to weights: what changes and hides scores, and the running softmax.
+
+#include "attention/sequence.h"
+#include "attention/strip.h"
+
+struct Larger {
+  DEVICE f32 operator()(f32 a, f32 b) const { return fmax(a, b); }
+};
+
+template <class T> DEVICE f32 tanh_for(f32 x) {
+  if constexpr (!is_half<T>)
+    return tanh(x);
+  // Near zero the closed form cancels.
+  f32 closed = fma(-2.0f, rough_reciprocal(rough_exp2(x * 2.88539008f) + 1), 1.0f);
+  return fabs(x) < 0.03f ? fma(x * x, x * (-1.0f / 3), x) : closed;
+}
+
+// One row of a block. The heads that share a key head are neighbouring rows.
+struct Row {
+  u32 head, query;
+};
+
+template <class Strip> struct Softmax {
+  using T = typename Strip::T;
+  using Scores = typename Strip::Scores;
+  static constexpr u32 OWNED = Strip::OWNED, ITEMS = Strip::ITEMS;
+  // The highest weight is two to this power. Without it, most weights of a long f16 row could be
+  // subnormal, which some matrix cores take for zero.
+  static constexpr f32 LIFT = same<T, f16> ? 15 : 0;
+
+  const AttentionArgs &args;
+  const Sequence &sequence;
+  Row rows[OWNED];
+  Span visible[OWNED];
+  Array<f32, OWNED> peaks, totals;
+
+  DEVICE Softmax(const AttentionArgs &args, const Sequence &sequence)
+      : args(args), sequence(sequence) {}
+
+  DEVICE void start(u32 owned, Row row) {
+    rows[owned] = row;
+    visible[owned] = sequence.visible(args, row.query);
+    peaks[owned] = lowest<f32>();
+    totals[owned] = 0;
+  }
+
+  // Calls `change(score, owned, key)`.
+  template <class F> static DEVICE void for_each(Scores &scores, i32 first_key, F change) {
+    first_key += Strip::lane_key();
+    UNROLL
+    for (u32 item = 0; item < ITEMS; item++)
+      change(scores[item], Strip::owner(item), first_key + i32(Strip::key(item)));
+  }
+
+  DEVICE void apply_slopes(Scores &scores, i32 first_key) const {
+    f32 slopes[OWNED];
+    i32 leads[OWNED];
+    UNROLL
+    for (u32 owned = 0; owned < OWNED; owned++) {
+      slopes[owned] = typed<f32>(args.slopes)[computed_here(rows[owned].head)];
+      leads[owned] = computed_here(sequence.position(rows[owned].query) - first_key);
+      leads[owned] -= Strip::lane_key();
+    }
+    UNROLL
+    for (u32 item = 0; item < ITEMS; item++) {
+      f32 distance = fabs(f32(leads[Strip::owner(item)]) - Strip::key(item));
+      scores[item] = fma(-slopes[Strip::owner(item)], distance, scores[item]);
+    }
+  }
+
+  template <class Element> DEVICE void apply_mask(Scores &scores, i32 first_key) const {
+    const Element *lines[OWNED];
+    UNROLL
+    for (u32 owned = 0; owned < OWNED; owned++)
+      lines[owned] = at<Element>(args.mask, sequence.outer, computed_here(rows[owned].head),
+                                 computed_here(rows[owned].query));
+    f32 replacement = lowest<f32>();
+    if (same<Element, u8> && args.fill)
+      replacement = DType(args.fill_type) == DType::F32 ? *typed<f32>(args.fill)
+                                                        : widen(*typed<T>(args.fill));
+    for_each(scores, computed_here(first_key), [&](f32 &score, u32 owned, u32 key) {
+      Element element = lines[owned][least(key, sequence.keys - 1) * args.mask_key_stride];
+      if constexpr (same<Element, u8>)
+        score = bool(element) == bool(args.fill) ? replacement : score;
+      else
+        score += widen(element);
+    });
+  }
+
+  DEVICE void adjust(Scores &scores, i32 first_key) const {
+    for_each(scores, first_key, [&](f32 &score, u32, i32) { score *= args.score_scale; });
+    if (args.cap != 0)
+      for_each(scores, first_key,
+               [&](f32 &score, u32, i32) { score = args.cap * tanh_for<T>(score); });
+    if (args.slopes)
+      apply_slopes(scores, first_key);
+    if (!args.mask.data)
+      return;
+    if (DType(args.mask_type) == DType::U8)
+      apply_mask<u8>(scores, first_key);
+    else if (is_half<T> && DType(args.mask_type) == DType::F32)
+      apply_mask<f32>(scores, first_key);
+    else
+      apply_mask<T>(scores, first_key);
+  }
+
+  DEVICE void hide(Scores &scores, i32 first_key) const {
+    bool all_visible = true;
+    UNROLL
+    for (u32 owned = 0; owned < OWNED; owned++)
+      all_visible &= visible[owned].covers(first_key, Strip::STEP);
+    if (!all_visible)
+      for_each(scores, computed_here(first_key), [&](f32 &score, u32 owned, i32 key) {
+        score = visible[owned].covers(key, 1) ? score : lowest<f32>();
+      });
+  }
+
+  // Turns scores into weights, and brings the strip's outputs to their scale.
+  DEVICE void weigh(Scores &scores, i32 first_key, Strip &strip) {
+    if (args.adjusts)
+      adjust(scores, first_key);
+    hide(scores, first_key);
+
+    Array<f32, OWNED> bases = peaks, factors;
+    for_each(scores, first_key,
+             [&](f32 &score, u32 owned, i32) { bases[owned] = fmax(bases[owned], score); });
+    bool rose = false;
+    UNROLL
+    for (u32 owned = 0; owned < OWNED; owned++) {
+      f32 peak = Strip::over_row(bases[owned], Larger());
+      // A row that has seen no key yet must not subtract infinity from itself.
+      bases[owned] = peak == lowest<f32>() ? 0 : peak;
+      factors[owned] = rough_exp2((peaks[owned] - bases[owned]) * args.exponent_scale);
+      totals[owned] *= factors[owned];
+      rose |= peak != peaks[owned];
+      peaks[owned] = peak;
+    }
+    if (rose)
+      strip.rescale(factors);
+    // The difference comes first: scaled, a mask's most negative float would overflow.
+    for_each(scores, first_key, [&](f32 &score, u32 owned, i32) {
+      score = rough_exp2(fma(score - bases[owned], args.exponent_scale, LIFT));
+      totals[owned] += score;
+    });
+  }
+};

@@ -1,0 +1,63 @@
+// Sixteen activations as signed bytes, and their product with a run of quantized weights.
+
+#include "ggml.h"
+#include "prelude/dot.h"
+#include "prelude/load_once.h"
+
+// The planes of weights that pass through the kernel once.
+struct PassingPlanes {
+  Planes planes;
+};
+
+template <class T> DEVICE T field(const PassingPlanes &passing, u32 plane, u32 index) {
+  return load_once(typed<T>(passing.planes.starts[plane]) + index);
+}
+
+struct ByteRun {
+  Bytes bytes;
+  // The scale, and the scaled sum. Both are NaN if the run held a NaN or an infinity.
+  Packet<f32, 2> factors;
+};
+
+template <class T> DEVICE Array<f32, RUN> load_run(const T *from) {
+  constexpr u32 N = PACKET<T>;
+  Array<f32, RUN> x;
+  UNROLL
+  for (u32 first = 0; first < RUN; first += N) {
+    auto packet = Packet<T, N>::load(from + first);
+    UNROLL
+    for (u32 i = 0; i < N; i++)
+      x[first + i] = packet.wide(i);
+  }
+  return x;
+}
+
+DEVICE ByteRun to_byte_run(const Array<f32, RUN> &x) {
+  // The floor keeps the reciprocal finite.
+  f32 largest = 0x1p-110f, spoiled = 0;
+  UNROLL
+  for (u32 i = 0; i < RUN; i++) {
+    largest = fmax(largest, fabs(x[i]));
+    spoiled = fma(x[i], 0.0f, spoiled);
+  }
+  f32 scale = fma(largest, 1.0f / 127, spoiled), inverse = rough_reciprocal(scale);
+  i32 sum = 0;
+  Bytes bytes = Bytes::of([&](u32 word) {
+    // Adding this leaves the nearest integer in the low bits.
+    constexpr f32 SHIFTER = 0x1.8p23f;
+    auto level = [&](u32 i) { return u8(bit_cast<u32>(fma(x[4 * word + i], inverse, SHIFTER))); };
+    u32 levels = Packet<u8, 4>::of(level).words[0];
+    sum = dot_bytes(levels, 0x01010101, sum);
+    return levels;
+  });
+  return {bytes, Packet<f32, 2>::of([&](u32 i) { return i ? scale * sum : scale; })};
+}
+
+template <class U> DEVICE f32 dot_run(const Run &weights, const ByteRun &x, f32 sum) {
+  i32 product = 0;
+  UNROLL
+  for (u32 i = 0; i < 4; i++)
+    product = dot_bytes(weights.bytes[i], x.bytes[i], product);
+  sum = fma(weights.scale * x.factors[0], f32(product), sum);
+  return U::OFFSET ? fma(weights.offset, x.factors[1], sum) : sum;
+}

@@ -1,0 +1,39 @@
+// Short dot products, by one instruction where the target has it.
+
+#include "prelude/packet.h"
+
+// Of four signed bytes.
+DEVICE i32 dot_bytes(u32 a, u32 b, i32 sum) {
+#if defined(__CUDACC__)
+  return __dp4a(i32(a), i32(b), sum);
+#elif __has_builtin(__builtin_amdgcn_sudot4)
+  return __builtin_amdgcn_sudot4(true, a, true, b, sum, false);
+#elif __has_builtin(__builtin_amdgcn_sdot4)
+  return __builtin_amdgcn_sdot4(a, b, sum, false);
+#else
+  UNROLL
+  for (u32 shift = 0; shift < 32; shift += 8)
+    sum += (i32(a << shift) >> 24) * (i32(b << shift) >> 24);
+  return sum;
+#endif
+}
+
+template <class T, u32 N> DEVICE Wide<T> dot(Packet<T, N> a, Packet<T, N> b, Wide<T> sum) {
+// CDNA's instruction flushes subnormal halves to zero.
+#if defined(__gfx906__) ||                                                                         \
+    (defined(__GFX10__) && !defined(__gfx1010__) && !defined(__gfx1013__)) ||                      \
+    defined(__GFX11__) || defined(__gfx1200__) || defined(__gfx1201__)
+  if constexpr (same<T, f16> && N > 1) {
+    using Pair = _Float16 __attribute__((ext_vector_type(2)));
+    UNROLL
+    for (u32 i = 0; i < N / 2; i++)
+      sum = __builtin_amdgcn_fdot2(bit_cast<Pair>(a.words[i]), bit_cast<Pair>(b.words[i]), sum,
+                                   false);
+    return sum;
+  }
+#endif
+  UNROLL
+  for (u32 i = 0; i < N; i++)
+    sum = fma(a.wide(i), b.wide(i), sum);
+  return sum;
+}

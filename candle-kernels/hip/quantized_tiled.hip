@@ -1,0 +1,49 @@
+// Products of many rows with quantized weights, which become f16 on their way to shared memory.
+// CUDA counterparts: mmq_gguf/ and moe/moe_wmma_gguf.cu.
+
+#include "ggml.h"
+#include "linear.h"
+
+// A thread takes one run of one row of weights.
+template <class U> struct WeightStager {
+  static_assert(SLICE<f16> == 2 * RUN && BLOCK == 2 * GEMM_SIDE);
+  const Planes &planes;
+  u32 first_run, run = 0;
+  U unit = {};
+
+  DEVICE void fetch(u32 k) {
+    run = first_run + k / RUN;
+    unit.load(planes, U::unit_of(run));
+  }
+
+  DEVICE void place(f16 *slice) const {
+    Run decoded = unit.run(U::unit_of(run), U::place_of(run));
+    f16 *line = slice + thread_index() / 2 * SLICE_PITCH<f16> + thread_index() % 2 * RUN;
+    UNROLL
+    for (u32 first = 0; first < RUN; first += 8) {
+      auto element = [&](u32 i) {
+        return weight<U>(decoded, decoded.bytes[(first + i) / 4], i % 4);
+      };
+      Packet<f16, 8>::rounded(element).store(line + first);
+    }
+  }
+};
+
+template <Quantized FORMAT, u32 ROWS>
+DEVICE void quantized_tiled(const LinearArgs &args, u64 block) {
+  tiled_linear<f16, ROWS, true>(args, block, [&](u32 first_row, u32 count, u32 k, u32) {
+    u32 row = first_row + least(thread_index() / 2, count - 1);
+    return WeightStager<Unit<FORMAT>>{args.planes,
+                                      row * (args.depth / RUN) + k / RUN + thread_index() % 2};
+  });
+}
+
+template <Quantized FORMAT, class>
+DEVICE void quantized_tiled_short(const LinearArgs &args, u64 block) {
+  quantized_tiled<FORMAT, SHORT_TILE>(args, block);
+}
+
+template <Quantized FORMAT, class>
+DEVICE void quantized_tiled_tall(const LinearArgs &args, u64 block) {
+  quantized_tiled<FORMAT, GEMM_SIDE>(args, block);
+}
