@@ -1,0 +1,119 @@
+//! GGML's block formats, and how their blocks lie in device memory.
+//!
+//! A block's fields are of mixed sizes, so in a file none is aligned. On the device each field
+//! of all the blocks is a plane of its own, one after another, in as many bytes as the file has.
+
+use crate::{Buffer, DType, View};
+use candle_kernels::hip::table::Quantized;
+use std::ops::Range;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Q4_0,
+    Q4_1,
+    Q5_0,
+    Q5_1,
+    Q8_0,
+    Q8_1,
+    Q2K,
+    Q3K,
+    Q4K,
+    Q5K,
+    Q6K,
+    Q8K,
+}
+
+impl Format {
+    /// The bytes of a block that each plane holds. Their order keeps every plane aligned.
+    pub(crate) fn fields(self) -> &'static [Range<usize>] {
+        match self {
+            Self::Q4_0 => &[2..18, 0..2],
+            Self::Q4_1 => &[4..20, 0..4],
+            Self::Q5_0 => &[6..22, 2..6, 0..2],
+            Self::Q5_1 => &[8..24, 4..8, 0..4],
+            Self::Q8_0 => &[2..34, 0..2],
+            Self::Q8_1 => &[4..36, 0..2, 2..4],
+            Self::Q2K => &[16..80, 0..16, 80..84],
+            Self::Q3K => &[32..96, 0..32, 96..108, 108..110],
+            Self::Q4K => &[16..144, 0..16],
+            Self::Q5K => &[48..176, 16..48, 0..16],
+            Self::Q6K => &[0..128, 128..192, 192..208, 208..210],
+            Self::Q8K => &[4..260, 260..292, 0..4],
+        }
+    }
+
+    pub(crate) fn kernel(self) -> Quantized {
+        match self {
+            Self::Q4_0 => Quantized::Q4_0,
+            Self::Q4_1 => Quantized::Q4_1,
+            Self::Q5_0 => Quantized::Q5_0,
+            Self::Q5_1 => Quantized::Q5_1,
+            Self::Q8_0 | Self::Q8_1 => Quantized::Q8_0,
+            Self::Q2K => Quantized::Q2K,
+            Self::Q3K => Quantized::Q3K,
+            Self::Q4K => Quantized::Q4K,
+            Self::Q5K => Quantized::Q5K,
+            Self::Q6K => Quantized::Q6K,
+            Self::Q8K => Quantized::Q8K,
+        }
+    }
+
+    pub(crate) fn block_bytes(self) -> usize {
+        self.fields().iter().map(Range::len).sum()
+    }
+
+    pub(crate) fn block_weights(self) -> usize {
+        match self {
+            Self::Q4_0 | Self::Q4_1 | Self::Q5_0 | Self::Q5_1 | Self::Q8_0 | Self::Q8_1 => 32,
+            _ => 256,
+        }
+    }
+
+    /// The weights whose low bits are in 16 bytes of the first plane.
+    pub(crate) fn unit_weights(self) -> usize {
+        self.block_weights() * 16 / self.fields()[0].len()
+    }
+
+    /// Where each plane starts, in bytes, if all take `bytes`.
+    pub(crate) fn plane_starts(self, bytes: usize) -> impl Iterator<Item = usize> {
+        let blocks = bytes / self.block_bytes();
+        self.fields().iter().scan(0, move |next, field| {
+            Some(std::mem::replace(next, *next + blocks * field.len()))
+        })
+    }
+
+    /// For each field, where it is in `blocks`, which are as in a file, and where in `planes`.
+    /// The first of `blocks` is `offset` bytes into the tensor.
+    pub fn field_views<'a>(
+        self,
+        blocks: &'a Buffer,
+        planes: &'a Buffer,
+        offset: usize,
+    ) -> impl Iterator<Item = (View, View)> + 'a {
+        // Every field starts and ends on an even byte.
+        const PAIR: usize = DType::I16.size();
+        let size = self.block_bytes();
+        let (first, count) = (offset / size, blocks.bytes() / size);
+        self.fields()
+            .iter()
+            .zip(self.plane_starts(planes.bytes()))
+            .map(move |(field, start)| {
+                let dims = [count, field.len() / PAIR];
+                (
+                    View::new(
+                        blocks,
+                        DType::I16,
+                        field.start / PAIR,
+                        &dims,
+                        &[size / PAIR, 1],
+                    ),
+                    View::contiguous(
+                        planes,
+                        DType::I16,
+                        (start + first * field.len()) / PAIR,
+                        &dims,
+                    ),
+                )
+            })
+    }
+}

@@ -1,0 +1,150 @@
+//! What a process keeps for one GPU. Every `Device` with the same ordinal shares it, because
+//! Candle lets their tensors meet in one op, and because each further queue costs idle power.
+
+use crate::custom::CustomModules;
+use crate::error::notice;
+use crate::fault::FaultSlot;
+use crate::fusion::Windows;
+use crate::kernels::Kernels;
+use crate::memory::{Allocator, DeviceMemory, Readback, Staging};
+use crate::runtime::{machine, Blas, GpuInfo, Hip, Stream};
+use crate::trace::Trace;
+use crate::{settings, Error, Result};
+use candle_kernels::hip::args::Address;
+use parking_lot::{Mutex, MutexGuard};
+
+/// Locks are taken in the order of the fields.
+pub struct Gpu {
+    pub hip: &'static Hip,
+    pub ordinal: usize,
+    pub info: GpuInfo,
+    pub stream: Stream,
+    is_traced: bool,
+    pub windows: Mutex<Windows>,
+    queue: Mutex<Queue>,
+    pub readback: Mutex<Readback>,
+    pub allocator: Mutex<Allocator>,
+    /// From dropped devices, whose kernels may still be running.
+    pub spare_fault_slots: Mutex<Vec<&'static FaultSlot>>,
+    pub custom_modules: Mutex<CustomModules>,
+    /// For callers, whose settings on it must not reach our products.
+    pub lent_blas: Mutex<Option<Blas>>,
+}
+
+/// What putting work on the stream needs. An op's launches all happen under one lock of it.
+pub struct Queue {
+    pub kernels: Kernels,
+    pub staging: Staging,
+    /// Unset until a product needs it, and then `None` if rocBLAS cannot serve this GPU.
+    pub blas: Option<Option<Blas>>,
+    pub trace: Option<Trace>,
+}
+
+/// The work that one `Device` has been given.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    pub ops: u64,
+    /// Launches of our kernels.
+    pub launches: u64,
+    pub blas_calls: u64,
+}
+
+impl Gpu {
+    pub fn get(ordinal: usize) -> Result<&'static Self> {
+        static OPEN: Mutex<Vec<&'static Gpu>> = Mutex::new(Vec::new());
+        let mut open = OPEN.lock();
+        if let Some(gpu) = open.iter().find(|gpu| gpu.ordinal == ordinal) {
+            return Ok(gpu);
+        }
+        let gpu = Box::leak(Box::new(Self::open(ordinal)?));
+        open.push(gpu);
+        Ok(gpu)
+    }
+
+    fn open(ordinal: usize) -> Result<Self> {
+        let hip = Hip::get()?;
+        let info = hip.describe(ordinal)?;
+        if let Some(problem) = machine::override_problem().filter(|_| info.target == "gfx000") {
+            return Err(Error::NoGpu {
+                reason: problem.to_string(),
+            });
+        }
+        let mut allocator = Allocator::new(info.memory / 4);
+        allocator.exact = settings::exact_allocation()?;
+        hip.make_current(ordinal)?;
+        let stream = Stream::new(hip)?;
+        let queue = Queue {
+            kernels: Kernels::new(hip, &info.target),
+            staging: Staging::new(hip)?,
+            blas: None,
+            trace: Trace::start(hip, stream, ordinal)?,
+        };
+        Ok(Self {
+            hip,
+            ordinal,
+            info,
+            stream,
+            is_traced: queue.trace.is_some(),
+            windows: Mutex::default(),
+            queue: Mutex::new(queue),
+            readback: Mutex::new(Readback::new(hip)?),
+            allocator: Mutex::new(allocator),
+            spare_fault_slots: Mutex::default(),
+            custom_modules: Mutex::default(),
+            lent_blas: Mutex::default(),
+        })
+    }
+
+    pub fn make_current(&self) -> Result<()> {
+        self.hip.make_current(self.ordinal)
+    }
+
+    pub fn trace(&self, record: impl FnOnce(&mut Trace) -> Result<()>) -> Result<()> {
+        if !self.is_traced {
+            return Ok(());
+        }
+        self.queue.lock().trace.as_mut().map_or(Ok(()), record)
+    }
+
+    pub fn lock_queue(&self) -> Result<MutexGuard<'_, Queue>> {
+        self.make_current()?;
+        Ok(self.queue.lock())
+    }
+}
+
+impl Queue {
+    pub fn blas(&mut self, gpu: &Gpu) -> Result<Option<&mut Blas>> {
+        if self.blas.is_none() {
+            self.blas = Some(match Blas::new(gpu.hip, &gpu.stream, &gpu.info.target) {
+                Err(Error::Library { reason, .. }) => {
+                    notice(format_args!(
+                        "matmul uses our own kernels, not rocBLAS: {reason}"
+                    ));
+                    None
+                }
+                // It may have the memory for its workspace another time.
+                Err(error) if Blas::declined(&error) => return Ok(None),
+                result => Some(result?),
+            });
+        }
+        Ok(self.blas.as_mut().and_then(Option::as_mut))
+    }
+}
+
+impl DeviceMemory for Gpu {
+    fn reserve(&self, bytes: usize) -> Result<Option<Address>> {
+        self.hip.allocate(bytes)
+    }
+
+    fn release(&self, segment: Address) -> Result<()> {
+        self.stream.synchronize()?;
+        // SAFETY: the allocator releases only segments with no live block, and the work that
+        // used their blocks has finished.
+        unsafe { self.hip.free(segment) }
+    }
+
+    fn available(&self) -> Result<usize> {
+        self.hip.free_memory()
+    }
+}

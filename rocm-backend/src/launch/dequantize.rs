@@ -1,0 +1,53 @@
+//! Quantized rows as floats.
+
+use super::Launcher;
+use crate::{DType, Format, Indexing, Result, View};
+use candle_kernels::hip::args::{Address, DequantizeArgs, Planes, WideDivisor};
+use candle_kernels::hip::table;
+
+const WEIGHTS_A_THREAD: usize = 8;
+
+pub fn planes(format: Option<Format>, weights: &View) -> Result<Planes> {
+    let mut starts = [weights.address()?; 4];
+    let offsets = format
+        .into_iter()
+        .flat_map(|format| format.plane_starts(weights.count()));
+    starts
+        .iter_mut()
+        .zip(offsets)
+        .for_each(|(start, offset)| start.0 += offset as u64);
+    Ok(Planes { starts })
+}
+
+impl Launcher<'_> {
+    /// Fills `dst` with the rows that `ids` pick, or else with those from `first_row` on.
+    pub(super) fn dequantize(
+        &mut self,
+        format: Format,
+        blocks: &View,
+        first_row: usize,
+        ids: Option<&View>,
+        dst: &View,
+    ) -> Result<()> {
+        let ids = ids.map(|ids| self.contiguous(ids)).transpose()?;
+        let (threads, row_parts) = (
+            dst.count() / WEIGHTS_A_THREAD,
+            dst.dims[1] / WEIGHTS_A_THREAD,
+        );
+        let args = DequantizeArgs {
+            dst: dst.address()?,
+            planes: planes(Some(format), blocks)?,
+            ids: ids.as_deref().map_or(Ok(Address(0)), View::address)?,
+            first_part: (first_row * row_parts) as u64,
+            count: threads as u64,
+            row_parts: WideDivisor::new(row_parts),
+            check: self.id_check(Indexing::Embedding, DType::U32, blocks.dims[0]),
+            dst_type: dst.dtype as u32,
+        };
+        self.launch(
+            &self.kernel(table::DEQUANTIZE, format.kernel(), DType::U8)?,
+            threads,
+            &args,
+        )
+    }
+}

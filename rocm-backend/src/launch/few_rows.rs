@@ -1,0 +1,72 @@
+//! Products with a few rows, for operands with two batch dimensions and any strides.
+
+use super::matmul::{product_args, Product};
+use super::Launcher;
+use crate::Result;
+use candle_kernels::hip::args::{ProductArgs, AXPY_COLUMNS, BLOCK, DOT_COLUMNS};
+use candle_kernels::hip::table::{self, FewRows};
+
+pub const MOST_ROWS: usize = 8;
+const THREADS: usize = BLOCK as usize;
+
+impl Launcher<'_> {
+    pub(super) fn few_rows(&mut self, [dst, lhs, rhs]: Product) -> Result<()> {
+        let (rows, depth, columns) = (lhs.dims[2], lhs.dims[3], rhs.dims[3]);
+        let tiles = dst.dims[0] * dst.dims[1];
+        let by_dot = rhs.strides[3] != 1 || columns == 1;
+        let (packet, along) = match by_dot {
+            true => (rhs.dtype.packet(), rhs.clone().transposed(2, 3)),
+            false => (rhs.dtype.packet().min(AXPY_COLUMNS as usize), rhs.clone()),
+        };
+        let packed = along.has_packed_rows(packet);
+        let packet = if packed { packet } else { 1 };
+        let lhs = self.copy_unless(!(by_dot && packed) || lhs.has_packed_rows(packet), &lhs)?;
+
+        let (family, lanes, column_tiles);
+        if by_dot {
+            let groups = columns.div_ceil(DOT_COLUMNS as usize);
+            family = table::FEW_ROWS_DOT;
+            lanes = self.lanes_along_depth(depth / packet, tiles * groups, rows);
+            column_tiles = (groups * lanes).div_ceil(THREADS);
+        } else {
+            family = table::FEW_ROWS_AXPY;
+            lanes = self.lanes_along_columns(columns / packet, depth, tiles);
+            column_tiles = (columns / packet).div_ceil(lanes);
+        }
+        let form = match (packed, rows) {
+            (true, 1) => FewRows::Packed1,
+            (true, 2) => FewRows::Packed2,
+            (true, 3 | 4) => FewRows::Packed4,
+            (true, _) => FewRows::Packed8,
+            (false, 1) => FewRows::Strided1,
+            (false, _) => FewRows::Strided8,
+        };
+        let args = ProductArgs {
+            lanes_shift: lanes.ilog2(),
+            ..product_args([&dst, &lhs, &rhs], 1, column_tiles)?
+        };
+        self.launch(
+            &self.kernel(family, form, lhs.dtype)?,
+            tiles * column_tiles * THREADS,
+            &args,
+        )
+    }
+
+    /// As few threads for each group of columns as fill the GPU, since their sums must be joined.
+    pub(super) fn lanes_along_depth(&self, loads: usize, groups: usize, rows: usize) -> usize {
+        let (least_loads, share) = if rows > 2 { (4, 8) } else { (1, 2) };
+        let most = 1 << (loads / least_loads).clamp(1, THREADS).ilog2();
+        let filling = (self.capacity() / share)
+            .div_ceil(groups)
+            .next_power_of_two();
+        filling.min(most).max(loads.next_power_of_two().min(16))
+    }
+
+    /// Long runs of a row where there are blocks enough, and otherwise narrower blocks.
+    fn lanes_along_columns(&self, loads: usize, depth: usize, tiles: usize) -> usize {
+        let blocks = 2 * self.gpu.info.compute_units;
+        let filling = 1 << (loads * tiles / blocks).clamp(4, 32).ilog2();
+        let busy = THREADS / depth.next_power_of_two().min(THREADS);
+        busy.max(filling).min(loads.next_power_of_two())
+    }
+}

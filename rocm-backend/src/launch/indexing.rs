@@ -1,0 +1,138 @@
+//! Ops that pick or place elements by id.
+
+use super::joint::Joint;
+use super::Launcher;
+use crate::{DType, Indexing, Result, View};
+use candle_kernels::hip::args::{Address, GatherArgs, Ids, ScatterArgs, WideDivisor, MAP_ELEMENTS};
+use candle_kernels::hip::table::{self, Gather, Scatter};
+
+const PACKET_BYTES: usize = 16;
+/// Up to this many ids in a line, searching it for duplicates is cheaper than sorting it.
+const LONGEST_SEARCH: usize = 16;
+
+impl Launcher<'_> {
+    pub(super) fn id_check(&self, op: Indexing, dtype: DType, limit: usize) -> Ids {
+        Ids {
+            fault: self.fault,
+            limit: limit as u64,
+            dtype: dtype as u32,
+            op: op as u32,
+        }
+    }
+
+    pub(super) fn gather(
+        &mut self,
+        op: Indexing,
+        dim: usize,
+        src: &View,
+        ids: &View,
+        dst: &View,
+    ) -> Result<()> {
+        let check = self.id_check(op, ids.dtype, src.dims[dim]);
+        let mut at_id_zero = src.restrided(&dst.dims, &src.strides);
+        let mut id_stride = std::mem::take(&mut at_id_zero.strides[dim]);
+        let mut joint = Joint::new([dst, &at_id_zero, ids])?;
+
+        // Where one id picks a whole aligned row, the row moves in packets.
+        let packet = PACKET_BYTES / src.dtype.size();
+        let whole = |n: usize| n.is_multiple_of(packet);
+        let kernel = match &mut joint.spans[..] {
+            [outer @ .., row]
+                if row.strides == [1, 1, 0]
+                    && [row.size, id_stride, src.offset].into_iter().all(whole)
+                    && outer.iter().all(|span| whole(span.strides[1])) =>
+            {
+                row.size /= packet;
+                id_stride /= packet;
+                for span in outer {
+                    span.strides[..2]
+                        .iter_mut()
+                        .for_each(|stride| *stride /= packet);
+                }
+                joint.element_sizes[..2].fill(PACKET_BYTES);
+                self.kernel(table::GATHER, Gather::Packets, DType::U8)?
+            }
+            _ => self.kernel(table::GATHER, Gather::Elements, src.dtype.bits())?,
+        };
+        joint.spans.retain(|span| span.size != 1);
+        joint.for_each_piece(self.limits.piece, &mut |piece| {
+            let [dst, src, ids] = [0, 1, 2].map(|index| piece.operand(index));
+            let args = GatherArgs {
+                count: piece.count() as u32,
+                id_stride: id_stride as u64,
+                check,
+                dst,
+                src,
+                ids,
+            };
+            self.launch(
+                &kernel,
+                piece.count().div_ceil(MAP_ELEMENTS as usize),
+                &args,
+            )
+        })
+    }
+
+    pub(super) fn scatter(
+        &mut self,
+        op: Indexing,
+        dim: usize,
+        src: &View,
+        ids: &View,
+        dst: &View,
+    ) -> Result<()> {
+        if src.count() == 0 {
+            return Ok(());
+        }
+        let length = src.dims[dim];
+        let left: usize = src.dims[..dim].iter().product();
+        let right = src.count() / (left * length);
+        let src = self.contiguous(src)?;
+
+        // The ids as (left, right, length) lines: just one, if all are the same.
+        let one_line = (0..ids.rank()).all(|d| d == dim || ids.strides[d] == 0 || ids.dims[d] == 1);
+        let lines = match one_line {
+            true => ids.restrided(&[1, 1, length], &[0, 0, ids.strides[dim]]),
+            false => self
+                .contiguous(ids)?
+                .reshaped(&[left, length, right])
+                .transposed(1, 2),
+        };
+        let order = (length > LONGEST_SEARCH).then(|| self.scratch(DType::U32, &lines.dims));
+        let lines = self.copy_unless(order.is_none() || lines.is_contiguous(), &lines)?;
+        if let Some(order) = &order {
+            self.arg_sort(false, &lines, order)?;
+        }
+        let id_stride = |d: usize| {
+            if lines.dims[d] == 1 {
+                0
+            } else {
+                lines.strides[d] as u64
+            }
+        };
+
+        let packet = src.dtype.packet();
+        let packed = one_line
+            && [right, src.offset, dst.offset]
+                .iter()
+                .all(|n| n.is_multiple_of(packet));
+        let (form, dtype, packet) = match op {
+            Indexing::Scatter => (Scatter::Set, src.dtype.bits(), 1),
+            _ if packed => (Scatter::AddPackets, src.dtype, packet),
+            _ => (Scatter::Add, src.dtype, 1),
+        };
+        let threads = src.count() / packet;
+        let args = ScatterArgs {
+            dst: dst.address()?,
+            src: src.address()?,
+            ids: lines.address()?,
+            order: order.as_ref().map_or(Ok(Address(0)), View::address)?,
+            count: threads as u64,
+            length: WideDivisor::new(length),
+            right: WideDivisor::new(right / packet),
+            id_strides: [0, 2, 1].map(id_stride),
+            check: self.id_check(op, ids.dtype, dst.dims[dim]),
+        };
+        self.launch(&self.kernel(table::SCATTER, form, dtype)?, threads, &args)
+    }
+}

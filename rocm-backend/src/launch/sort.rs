@@ -1,0 +1,47 @@
+//! Argsort: sorted tiles, then passes that each double the sorted runs.
+
+use super::Launcher;
+use crate::{DType, Result, View};
+use candle_kernels::hip::args::{Address, SortArgs, WideDivisor, BLOCK, SORT_TILE_SIZE};
+use candle_kernels::hip::table::{self, SortMerge, SortTile};
+
+impl Launcher<'_> {
+    pub(super) fn arg_sort(&mut self, descending: bool, src: &View, dst: &View) -> Result<()> {
+        let tile = SORT_TILE_SIZE as usize;
+        let src = self.contiguous(src)?;
+        let length = src.dims[src.rank() - 1];
+        let (rows, tiles) = (src.count() / length, length.div_ceil(tile));
+        // An entry is a key and a position of the same size.
+        let key = if src.dtype.size() == 8 {
+            DType::I64
+        } else {
+            DType::U32
+        };
+
+        let mut run = length.next_power_of_two().min(tile);
+        let mut args = SortArgs {
+            src: src.address()?,
+            rows: rows as u64,
+            length: WideDivisor::new(length),
+            tiles: WideDivisor::new(tiles),
+            run_shift: run.ilog2(),
+            descending: descending.into(),
+            ..SortArgs::default()
+        };
+        let mut kernel = self.kernel(table::SORT_TILE, SortTile::Keys, src.dtype)?;
+        let mut threads = (rows * tiles * run).div_ceil(tile) * BLOCK as usize;
+        // Keeps the entries that the next launch reads from being reused as its output.
+        let mut _sorted_runs = None;
+        while run < length {
+            let entries = self.scratch(key, &[rows, length, 2]);
+            args.entries = entries.address()?;
+            self.launch(&kernel, threads, &args)?;
+            kernel = self.kernel(table::SORT_MERGE, SortMerge::Keys, key)?;
+            (threads, args.src, args.run_shift) = (src.count(), args.entries, run.ilog2());
+            _sorted_runs = Some(entries);
+            run *= 2;
+        }
+        (args.entries, args.positions) = (Address(0), dst.address()?);
+        self.launch(&kernel, threads, &args)
+    }
+}

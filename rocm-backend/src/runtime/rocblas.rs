@@ -1,0 +1,164 @@
+//! Strided-batched matrix products through rocBLAS.
+
+use super::owned::Handle;
+use super::{discover, string_at, tensile, Hip, Stream};
+use crate::sys::rocblas as sys;
+use crate::{DType, Error, Result};
+use candle_kernels::hip::args::Address;
+use std::ffi::c_void;
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+/// A rocBLAS handle, bound to one stream.
+pub struct Blas {
+    api: &'static sys::Api,
+    handle: Handle<sys::_rocblas_handle>,
+}
+
+/// A row-major matrix, or the transpose of one.
+#[derive(Clone, Copy)]
+pub struct GemmOperand {
+    pub address: Address,
+    pub dtype: DType,
+    pub transposed: bool,
+    pub pitch: i32,
+    pub batch_stride: i64,
+}
+
+/// `dst` (rows, columns) = `lhs` (rows, depth) × `rhs` (depth, columns). `dst` is not transposed.
+pub struct Gemm {
+    pub dst: GemmOperand,
+    pub lhs: GemmOperand,
+    pub rhs: GemmOperand,
+    pub batch: i32,
+    pub rows: i32,
+    pub columns: i32,
+    pub depth: i32,
+}
+
+fn api(hip: &Hip) -> Result<&'static sys::Api> {
+    static API: OnceLock<Result<sys::Api>> = OnceLock::new();
+    let files = ["librocblas.so.4", "librocblas.so.5"];
+    let load = || hip.load_companion("rocBLAS", files, sys::Api::from_library);
+    API.get_or_init(load).as_ref().map_err(Error::clone)
+}
+
+fn file(api: &sys::Api) -> Option<PathBuf> {
+    discover::file_of(api.rocblas_create_handle as *const _)
+}
+
+impl Blas {
+    pub fn file_and_version(hip: &Hip) -> Result<(Option<PathBuf>, String)> {
+        let (api, mut text) = (api(hip)?, [0; 256]);
+        // SAFETY: it is told the room that it has, less a zero that ends the text in any case.
+        unsafe {
+            let status = api.rocblas_get_version_string(text.as_mut_ptr(), text.len() - 1);
+            check(api, "rocblas_get_version_string", status)?;
+            Ok((file(api), string_at(text.as_ptr())))
+        }
+    }
+
+    /// Fails with [`Error::Library`] if rocBLAS is missing or cannot serve `target`. It aborts the
+    /// process when it finds no kernels for the GPU, so this must come before any product.
+    pub fn check_serves(hip: &Hip, target: &str) -> Result<()> {
+        let (file, version) = Self::file_and_version(hip)?;
+        if file.is_some_and(|file| tensile::has_kernels(&file, &version, target)) {
+            return Ok(());
+        }
+        Err(Error::Library {
+            library: "rocBLAS",
+            reason: format!("it has no kernels for {target}"),
+        })
+    }
+
+    pub fn new(hip: &Hip, stream: &Stream, target: &str) -> Result<Self> {
+        Self::check_serves(hip, target)?;
+        let api = api(hip)?;
+        let mut handle = std::ptr::null_mut();
+        // SAFETY: `handle` outlives the calls, and the stream lasts as long as the process.
+        unsafe {
+            check(
+                api,
+                "rocblas_create_handle",
+                api.rocblas_create_handle(&mut handle),
+            )?;
+            check(
+                api,
+                "rocblas_set_stream",
+                api.rocblas_set_stream(handle, stream.handle.0.cast()),
+            )?;
+        }
+        Ok(Self {
+            api,
+            handle: Handle(handle),
+        })
+    }
+
+    /// Whether rocBLAS declined the work, for want of memory for itself or of a kernel.
+    pub fn declined(error: &Error) -> bool {
+        let codes = [
+            sys::rocblas_status_memory_error,
+            sys::rocblas_status_not_implemented,
+        ];
+        matches!(error, Error::Call { call, code, .. } if call.starts_with("rocblas") && codes.contains(code))
+    }
+
+    pub fn as_raw(&self) -> *mut c_void {
+        self.handle.0.cast()
+    }
+
+    /// Half types are summed in f32.
+    ///
+    /// # Safety
+    /// The operands describe device memory that the product may read and write.
+    pub unsafe fn gemm(&mut self, gemm: &Gemm) -> Result<()> {
+        let Gemm { dst, lhs, rhs, .. } = gemm;
+        let sums = lhs.dtype.accumulator();
+        let (one, zero): (*const c_void, *const c_void) = match sums {
+            DType::F64 => ((&1f64 as *const f64).cast(), (&0f64 as *const f64).cast()),
+            _ => ((&1f32 as *const f32).cast(), (&0f32 as *const f32).cast()),
+        };
+        let operation = |operand: &GemmOperand| match operand.transposed {
+            true => sys::rocblas_operation_transpose,
+            false => sys::rocblas_operation_none,
+        };
+        let pointer = |operand: &GemmOperand| operand.address.0 as *mut c_void;
+        // rocBLAS is column-major, so it is asked for the transposed product: rhs first.
+        #[rustfmt::skip]
+        let status = self.api.rocblas_gemm_strided_batched_ex(
+            self.handle.0, operation(rhs), operation(lhs), gemm.columns, gemm.rows, gemm.depth, one,
+            pointer(rhs), datatype(rhs.dtype)?, rhs.pitch, rhs.batch_stride,
+            pointer(lhs), datatype(lhs.dtype)?, lhs.pitch, lhs.batch_stride, zero,
+            pointer(dst), datatype(dst.dtype)?, dst.pitch, dst.batch_stride,
+            pointer(dst), datatype(dst.dtype)?, dst.pitch, dst.batch_stride,
+            gemm.batch, datatype(sums)?, sys::rocblas_gemm_algo_standard, 0, 0,
+        );
+        check(self.api, "rocblas_gemm_strided_batched_ex", status)
+    }
+}
+
+fn datatype(dtype: DType) -> Result<sys::rocblas_datatype> {
+    match dtype {
+        DType::F16 => Ok(sys::rocblas_datatype_f16_r),
+        DType::BF16 => Ok(sys::rocblas_datatype_bf16_r),
+        DType::F32 => Ok(sys::rocblas_datatype_f32_r),
+        DType::F64 => Ok(sys::rocblas_datatype_f64_r),
+        _ => Err(Error::UnsupportedDType {
+            op: "rocBLAS",
+            dtype: dtype.name(),
+        }),
+    }
+}
+
+fn check(api: &sys::Api, call: &'static str, code: sys::rocblas_status) -> Result<()> {
+    if code == sys::rocblas_status_success {
+        return Ok(());
+    }
+    // SAFETY: it takes any code, and gives a static string.
+    let message = unsafe { string_at(api.rocblas_status_to_string(code)) };
+    Err(Error::Call {
+        call,
+        code,
+        message,
+    })
+}

@@ -1,0 +1,149 @@
+//! `CANDLE_ROCM_TRACE`: a Chrome trace of the ops as submitted, and of the launches as they ran.
+
+use crate::runtime::{Event, Hip, Stream};
+use crate::{Error, Op, Result};
+use parking_lot::Mutex;
+use std::fmt::Write as _;
+use std::fs::File;
+use std::io::{Seek, SeekFrom, Write};
+use std::path::PathBuf;
+use std::sync::LazyLock;
+use std::time::Instant;
+
+/// Beyond this many launches the trace waits for the GPU, so that it can use its events again.
+const MOST_UNTIMED: usize = 4096;
+const END: &str = "\n]\n";
+
+/// All GPUs share it. It is whole JSON after every write, since a process may end at any time.
+struct Output {
+    path: PathBuf,
+    file: Mutex<File>,
+    epoch: Instant,
+}
+
+static OUTPUT: LazyLock<Result<Option<Output>>> = LazyLock::new(|| {
+    let path = std::env::var_os("CANDLE_ROCM_TRACE").filter(|path| !path.is_empty());
+    path.map(|path| Output::create(path.into())).transpose()
+});
+
+impl Output {
+    fn create(path: PathBuf) -> Result<Self> {
+        let start = r#"[{"name":"start","ph":"i","s":"g","ts":0,"pid":0,"tid":0}"#;
+        let created =
+            File::create(&path).and_then(|mut file| write!(file, "{start}{END}").map(|()| file));
+        Ok(Self {
+            file: Mutex::new(created.map_err(|error| failure(&path, error))?),
+            path,
+            epoch: Instant::now(),
+        })
+    }
+
+    fn append(&self, entries: &str) -> Result<()> {
+        let mut file = self.file.lock();
+        file.seek(SeekFrom::End(-(END.len() as i64)))
+            .and_then(|_| file.write_all([entries, END].concat().as_bytes()))
+            .map_err(|error| failure(&self.path, error))
+    }
+
+    fn now(&self) -> f64 {
+        self.epoch.elapsed().as_secs_f64() * 1e6
+    }
+}
+
+fn failure(path: &std::path::Path, error: std::io::Error) -> Error {
+    Error::Trace {
+        path: path.into(),
+        reason: error.to_string(),
+    }
+}
+
+struct Launch {
+    op: &'static str,
+    kernel: String,
+    events: [Event; 2],
+}
+
+/// One GPU's part: a process in the trace, with one thread for ops and one for launches.
+pub struct Trace {
+    output: &'static Output,
+    hip: &'static Hip,
+    stream: Stream,
+    ordinal: usize,
+    entries: String,
+    untimed: Vec<Launch>,
+    spare: Vec<Event>,
+}
+
+impl Trace {
+    pub fn start(hip: &'static Hip, stream: Stream, ordinal: usize) -> Result<Option<Self>> {
+        let name = |(thread, name)| {
+            format!(",\n{{\"name\":\"thread_name\",\"ph\":\"M\",\"pid\":{ordinal},\"tid\":{thread},\"args\":{{\"name\":\"{name}\"}}}}")
+        };
+        let output = OUTPUT.as_ref().map_err(Error::clone)?;
+        Ok(output.as_ref().map(|output| Self {
+            output,
+            hip,
+            stream,
+            ordinal,
+            entries: [(0, "ops"), (1, "GPU")].map(name).concat(),
+            untimed: Vec::new(),
+            spare: Vec::new(),
+        }))
+    }
+
+    pub fn submitted(&mut self, op: &Op) {
+        let (now, ordinal) = (self.output.now(), self.ordinal);
+        let _ = write!(
+            self.entries,
+            ",\n{{\"name\":{:?},\"cat\":\"op\",\"ph\":\"i\",\"ts\":{now:.3},\"pid\":{ordinal},\"tid\":0,\"args\":{{\"operands\":{:?}}}}}",
+            op.name,
+            op.operands()
+        );
+    }
+
+    fn mark(&mut self) -> Result<Event> {
+        let event = self
+            .spare
+            .pop()
+            .map_or_else(|| Event::timed(self.hip), Ok)?;
+        event.record(&self.stream).map(|()| event)
+    }
+
+    /// Waits for the GPU, and writes all that has happened.
+    pub fn write(&mut self) -> Result<()> {
+        let last = self.mark()?;
+        last.wait()?;
+        let (now, ordinal) = (self.output.now(), self.ordinal);
+        for Launch { op, kernel, events } in self.untimed.drain(..) {
+            let start = now - events[0].micros_until(&last)?;
+            let length = events[0].micros_until(&events[1])?;
+            let _ = write!(
+                self.entries,
+                ",\n{{\"name\":{kernel:?},\"cat\":\"launch\",\"ph\":\"X\",\"ts\":{start:.3},\"dur\":{length:.3},\"pid\":{ordinal},\"tid\":1,\"args\":{{\"op\":{op:?}}}}}"
+            );
+            self.spare.extend(events);
+        }
+        self.spare.push(last);
+        self.output.append(&std::mem::take(&mut self.entries))
+    }
+}
+
+#[inline]
+pub fn traced(
+    trace: &mut Option<Trace>,
+    op: &'static str,
+    kernel: impl FnOnce() -> String,
+    launch: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let Some(trace) = trace else {
+        return launch();
+    };
+    if trace.untimed.len() == MOST_UNTIMED {
+        trace.write()?;
+    }
+    let (kernel, start) = (kernel(), trace.mark()?);
+    launch()?;
+    let events = [start, trace.mark()?];
+    trace.untimed.push(Launch { op, kernel, events });
+    Ok(())
+}
