@@ -1,0 +1,19 @@
+#![doc = include_str!(concat!(env!("OUT_DIR"), "/upstream/docs.md"))]
+
+include!(concat!(env!("OUT_DIR"), "/upstream/src/lib.rs"));
+
+#[cfg(feature = "rocm")]
+pub mod rocm_backend;
+mod rocm_device;
+mod rocm_test_case;
+
+#[cfg(feature = "rocm")]
+pub use crate::rocm_backend::{RocmDevice, RocmError, RocmStorage};
+
+// A crate may not name by path a macro that it exports from included code. So our patches export
+// these two under hidden names, and they get their own names back here.
+#[cfg(feature = "cuda")]
+#[doc(inline)]
+pub use cuda_backend::builder_arg;
+#[doc(inline)]
+pub use error::bail;

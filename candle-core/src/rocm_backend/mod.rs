@@ -1,0 +1,33 @@
+//! Tensors on AMD GPUs. This layer turns layouts into buffer views, and builds the op values
+//! that `rocm-backend` runs.
+
+#[doc(hidden)]
+pub mod attention;
+mod conv;
+mod custom;
+mod device;
+mod dtype;
+#[doc(hidden)]
+pub mod fused;
+mod ops;
+mod quantized;
+mod quantized_file;
+mod quantized_ops;
+mod slice;
+mod storage;
+
+pub(crate) use conv::{grouped_conv1d, grouped_conv2d, grouped_conv_transpose1d};
+pub use custom::{KernelArg, LaunchBuilder, RocmFunc};
+pub use device::{DeviceId, RocmDevice};
+pub use quantized::QRocmStorage;
+pub(crate) use quantized::{on_host, qtensor_from_bytes};
+pub(crate) use quantized_file::{read_ggml_tensor, read_gguf_tensor, read_tensor};
+pub(crate) use quantized_ops::indexed_moe_forward;
+pub use rocm_backend::{Error as RocmError, KernelSource, LaunchConfig, MemoryUse};
+pub use slice::RocmSlice;
+pub use storage::RocmStorage;
+
+/// Whether ROCm is installed and lists a GPU.
+pub(crate) fn is_available() -> bool {
+    rocm_backend::has_gpu()
+}

@@ -1,0 +1,109 @@
+//! Products by our few-row kernel and by rocBLAS.
+
+use crate::harness::judge::{close, equal, refused, unless_both_refuse};
+use crate::harness::*;
+use anyhow::Result;
+use candle_core::{DType, Device, Tensor};
+
+const MULTIPLICATIONS: usize = 150_000;
+
+fn check(got: &Tensor, a: &Operand, b: &Operand) -> Result<()> {
+    let terms = a.wide.abs()?.matmul(&b.wide.abs()?)?;
+    close(got, a.gpu.dtype(), &a.wide.matmul(&b.wide)?, &terms)
+}
+
+/// A batch of matrices that may be stored transposed, or be one matrix repeated.
+fn matrices(case: &mut Case, dtype: DType, dims: [usize; 3], transposed: bool) -> Result<Operand> {
+    let [batch, rows, columns] = dims;
+    let stored_batch = if case.one_in(3) { 1 } else { batch };
+    let stored = if transposed {
+        [stored_batch, columns, rows]
+    } else {
+        [stored_batch, rows, columns]
+    };
+    let x = case.dense_operand(dtype, &stored, Values::Plain)?;
+    let shaped = |x: &Tensor| if transposed { x.t()? } else { x.clone() }.broadcast_as(&dims);
+    Ok(Operand {
+        gpu: shaped(&x.gpu)?,
+        cpu: shaped(&x.cpu)?,
+        wide: shaped(&x.wide)?.force_contiguous()?,
+    })
+}
+
+fn check_rows(case: &mut Case, dtype: DType, m: usize, transposed: (bool, bool)) -> Result<()> {
+    let batch = case.pick(&[1, 1, 2, 3]);
+    let sizes = case.sizes(2, MULTIPLICATIONS / batch / m.max(4));
+    let (k, n) = (sizes[0], sizes[1]);
+    case.note(format!("{batch} of ({m}, {k}) by ({k}, {n})"));
+    let a = matrices(case, dtype, [batch, m, k], transposed.0)?;
+    let b = matrices(case, dtype, [batch, k, n], transposed.1)?;
+    check(&a.gpu.matmul(&b.gpu)?, &a, &b)
+}
+
+#[test]
+fn one_to_eight_rows() {
+    let shapes = pairs(&[1, 2, 3, 4, 5, 6, 7, 8], &[false, true]);
+    for_all(
+        &pairs(&FLOATS, &shapes),
+        2,
+        |case, (dtype, (m, transposed))| {
+            let left_transposed = case.one_in(4);
+            check_rows(case, dtype, m, (left_transposed, transposed))
+        },
+    );
+}
+
+#[test]
+fn more_rows() {
+    let transpositions = pairs(&[false, true], &[false, true]);
+    for_all(
+        &pairs(&FLOATS, &transpositions),
+        2,
+        |case, (dtype, transposed)| {
+            let m = case.pick(&[9, 16, 17, 33, 64, 130]);
+            check_rows(case, dtype, m, transposed)
+        },
+    );
+}
+
+#[test]
+fn any_views_with_two_batch_dimensions() {
+    for_all(&FLOATS, 15, |case, dtype| {
+        let (outer, inner) = (case.between(1, 2), case.between(1, 3));
+        let (m, k, n) = (case.size(17), case.size(70), case.size(33));
+        let a = case.operand(dtype, &[outer, inner, m, k], Values::Plain)?;
+        let b = case.operand(dtype, &[outer, inner, k, n], Values::Plain)?;
+        let got = unless_both_refuse(a.gpu.matmul(&b.gpu), || a.cpu.matmul(&b.cpu))?;
+        got.map_or(Ok(()), |got| check(&got, &a, &b))
+    });
+}
+
+#[test]
+fn nan_left_in_freed_memory_does_not_reach_the_product() {
+    for_all(&pairs(&FLOATS, &[2, 16]), 1, |case, (dtype, m)| {
+        let a = case.dense_operand(dtype, &[6, m, 256], Values::Plain)?;
+        let b = case.dense_operand(dtype, &[6, 256, 16], Values::Plain)?;
+        // Twice, because one rocBLAS release failed on the second call.
+        (0..2).try_for_each(|_| {
+            drop(Tensor::ones((6, m, 16), dtype, gpu())?.affine(f64::NAN, 0.)?);
+            check(&a.gpu.matmul(&b.gpu)?, &a, &b)
+        })
+    });
+}
+
+#[test]
+fn empty_products() {
+    let shapes = [(1, 2, 0, 3), (1, 0, 2, 3), (2, 3, 0, 4), (0, 2, 2, 2)];
+    for_all(&shapes, 1, |_, (batch, m, k, n)| {
+        let a = Tensor::ones((batch, m, k), DType::F32, gpu())?;
+        let b = Tensor::ones((batch, k, n), DType::F32, gpu())?;
+        let zeros = Tensor::zeros((batch, m, n), DType::F32, &Device::Cpu)?;
+        equal(&a.matmul(&b)?, DType::F32, &zeros)
+    });
+}
+
+#[test]
+fn mixed_types_are_refused() -> Result<()> {
+    let x = Tensor::ones((2, 2), DType::F32, gpu())?;
+    refused(x.matmul(&x.to_dtype(DType::F16)?))
+}
