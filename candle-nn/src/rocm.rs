@@ -1,0 +1,3 @@
+//! What the fused ops' `rocm_fwd` call.
+
+pub(crate) use candle::rocm_backend::fused::*;

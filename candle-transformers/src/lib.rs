@@ -1,0 +1,8 @@
+//! Candle's models. With the `rocm` feature they run on `Device::Rocm` as they are.
+
+include!(concat!(env!("OUT_DIR"), "/upstream/src/lib.rs"));
+
+// A crate may not name by path a macro that it exports from included code. So our patch exports
+// this one under another name, and it gets its own back here.
+#[doc(hidden)]
+pub use models::deepseek2::serde_default_fn;

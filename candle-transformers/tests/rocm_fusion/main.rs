@@ -1,0 +1,58 @@
+//! Fused ops against the same ops run one at a time.
+
+extern crate candle as candle_core;
+
+// candle-core's tests use the rest of it.
+#[allow(dead_code, unused_imports)]
+#[path = "../../../candle-core/tests/rocm/harness/mod.rs"]
+mod harness;
+
+// The benchmark uses the rest of it.
+#[allow(dead_code)]
+#[path = "../../../candle-rocm/src/bench/model_file.rs"]
+mod model_file;
+
+mod models;
+mod patterns;
+mod programs;
+mod window;
+
+use anyhow::{ensure, Result};
+use candle_core::{DType, Device, Tensor};
+use rand::Rng;
+
+const FLOATS: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
+
+fn device(fuses: bool) -> Device {
+    let device = harness::own_gpu();
+    device.as_rocm_device().unwrap().backend().set_fusion(fuses);
+    device
+}
+
+/// Of our kernels and of rocBLAS's.
+fn launches(device: &Device) -> u64 {
+    let counters = device.as_rocm_device().unwrap().backend().counters();
+    counters.launches + counters.blas_calls
+}
+
+fn random(rng: &mut impl Rng, dims: &[usize], dtype: DType, device: &Device) -> Result<Tensor> {
+    let values = (0..dims.iter().product()).map(|_| rng.random_range(-2f32..2.));
+    let values = Tensor::from_iter(values, &Device::Cpu)?.reshape(dims)?;
+    Ok(values.to_dtype(dtype)?.to_device(device)?)
+}
+
+fn values(tensor: &Tensor) -> Result<Vec<f64>> {
+    harness::judge::elements(tensor)
+}
+
+/// NaNs and infinities match, and the rest is within `tolerance` of the largest value.
+fn agree(fused: &[f64], eager: &[f64], tolerance: f64) -> Result<()> {
+    ensure!(fused.len() == eager.len(), "the sizes differ");
+    let finite = eager.iter().filter(|value| value.is_finite());
+    let bound = tolerance * finite.fold(0f64, |largest, value| largest.max(value.abs()));
+    for (at, (a, b)) in fused.iter().zip(eager).enumerate() {
+        let close = a == b || (a.is_nan() && b.is_nan()) || (a - b).abs() <= bound;
+        ensure!(close, "element {at} is {a} fused, and {b} not");
+    }
+    Ok(())
+}

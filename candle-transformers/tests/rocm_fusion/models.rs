@@ -1,0 +1,107 @@
+//! Launches that unedited models take.
+
+use crate::model_file::{model_file, Decoder};
+use crate::{agree, device, launches, values};
+use anyhow::Result;
+use candle_core::quantized::GgmlDType;
+use candle_core::{DType, Device, Tensor};
+use candle_nn::{VarBuilder, VarMap};
+use candle_transformers::models::{llama, quantized_llama, quantized_qwen3};
+
+const MOST_LAUNCHES_A_LAYER: u64 = 9;
+const PROMPT: [u32; 3] = [5, 1, 7];
+
+type Model = Box<dyn FnMut(&Tensor, usize) -> candle_core::Result<Tensor>>;
+
+fn sizes(layers: usize, key_heads: usize) -> Decoder {
+    Decoder {
+        tokens: 8,
+        layers,
+        width: 64,
+        hidden: 96,
+        vocabulary: 16,
+        heads: 4,
+        key_heads,
+        head_width: 16,
+    }
+}
+
+/// The logits of two tokens after a prompt, and the second's launches. The first's may also
+/// bring the prompt's cache into order.
+fn decode(device: &Device, load: impl Fn(&Device) -> Result<Model>) -> Result<(Vec<f64>, u64)> {
+    let mut model = load(device)?;
+    values(&model(&Tensor::new(&[PROMPT], device)?, 0)?)?;
+    let first = values(&model(&Tensor::new(&[[2u32]], device)?, PROMPT.len())?)?;
+    let before = launches(device);
+    let second = values(&model(&Tensor::new(&[[3u32]], device)?, PROMPT.len() + 1)?)?;
+    Ok(([first, second].concat(), launches(device) - before))
+}
+
+/// Several layers fill the window several times, so that each meets its edge somewhere else.
+fn assert_few_launches(
+    tolerance: f64,
+    load: impl Fn(Decoder, &Device) -> Result<Model>,
+) -> Result<()> {
+    const LAYERS: usize = 7;
+    for key_heads in [4, 1] {
+        let run = |layers, fuses| {
+            decode(&device(fuses), |device| {
+                load(sizes(layers, key_heads), device)
+            })
+        };
+        let ((_, fewer), (logits, more)) = (run(1, true)?, run(1 + LAYERS, true)?);
+        let a_layer = (more - fewer).div_ceil(LAYERS as u64);
+        println!("{key_heads} key heads: {a_layer} launches a layer");
+        assert!(
+            a_layer <= MOST_LAUNCHES_A_LAYER,
+            "{a_layer} launches a layer"
+        );
+        agree(&logits, &run(1 + LAYERS, false)?.0, tolerance)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_quantized_llama_layer_takes_at_most_nine_launches() -> Result<()> {
+    assert_few_launches(1e-2, |sizes, device| {
+        let (content, mut file) = model_file("llama", &sizes, GgmlDType::Q4_0)?;
+        let mut model = quantized_llama::ModelWeights::from_gguf(content, &mut file, device)?;
+        Ok(Box::new(move |tokens, position| {
+            model.forward(tokens, position)
+        }))
+    })
+}
+
+#[test]
+fn so_does_a_quantized_qwen3_layer() -> Result<()> {
+    assert_few_launches(1e-2, |sizes, device| {
+        let (content, mut file) = model_file("qwen3", &sizes, GgmlDType::Q8_0)?;
+        let mut model = quantized_qwen3::ModelWeights::from_gguf(content, &mut file, device)?;
+        Ok(Box::new(move |tokens, position| {
+            model.forward(tokens, position)
+        }))
+    })
+}
+
+#[test]
+fn so_does_a_llama_layer_in_f16() -> Result<()> {
+    assert_few_launches(2e-2, |sizes, device| {
+        // A new device draws the same weights.
+        let (variables, config) = (VarMap::new(), sizes.llama_config());
+        llama::Llama::load(
+            VarBuilder::from_varmap(&variables, DType::F16, device),
+            &config,
+        )?;
+        // With variables, autograd would hold every intermediate.
+        let variables = variables.data().lock().unwrap();
+        let constants = variables
+            .iter()
+            .map(|(name, var)| (name.clone(), var.detach()));
+        let weights = VarBuilder::from_tensors(constants.collect(), DType::F16, device);
+        let model = llama::Llama::load(weights, &config)?;
+        let mut cache = llama::Cache::new(true, DType::F16, &config, device)?;
+        Ok(Box::new(move |tokens, position| {
+            model.forward(tokens, position, &mut cache)
+        }))
+    })
+}

@@ -1,0 +1,370 @@
+//! Each rule's pattern: undisturbed, it takes few launches. With its inputs overwritten or its
+//! intermediates kept at random, it still gives what the single ops give.
+
+use crate::harness::judge::epsilon;
+use crate::harness::{for_all, pairs, Case};
+use crate::{agree, device, launches, random, values, FLOATS};
+use anyhow::{ensure, Result};
+use candle_core::quantized::{GgmlDType, QMatMul, QTensor};
+use candle_core::{DType, Device, Module, Tensor, D};
+use candle_nn::{ops, rotary_emb, GroupNorm, LayerNorm};
+use candle_transformers::utils::{build_additive_causal_mask, build_causal_mask, repeat_kv};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+
+struct Scene {
+    rng: StdRng,
+    device: Device,
+    dtype: DType,
+    is_disturbed: bool,
+    inputs: Vec<Tensor>,
+    kept: Vec<Tensor>,
+    /// Launches before the pattern began.
+    earlier: u64,
+}
+
+impl Scene {
+    fn input(&mut self, dims: &[usize]) -> Result<Tensor> {
+        // Through the type under test, so that the f64 reference has the same inputs.
+        let (dtype, device) = (self.dtype, &self.device);
+        let input = random(&mut self.rng, dims, dtype, device)?;
+        let input = if device.is_cpu() {
+            input.to_dtype(DType::F64)?
+        } else {
+            input
+        };
+        self.inputs.push(input.clone());
+        Ok(input)
+    }
+
+    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.rng.random_range(0..choices.len())]
+    }
+
+    fn begin(&mut self) {
+        if self.device.is_rocm() {
+            self.earlier = launches(&self.device);
+        }
+    }
+
+    /// Every intermediate passes through here.
+    fn step(&mut self, result: candle_core::Result<Tensor>) -> Result<Tensor> {
+        let result = result?;
+        match self.rng.random_range(0..12) {
+            _ if !self.is_disturbed => {}
+            0 => self.kept.push(result.clone()),
+            1 => self.device.as_rocm_device()?.flush()?,
+            2 => result.narrow(D::Minus1, 0, 1)?.zero_set()?,
+            3 | 4 => {
+                let input = &self.inputs[self.rng.random_range(0..self.inputs.len())];
+                input.narrow(D::Minus1, 0, 1)?.one_set()?;
+            }
+            _ => {}
+        }
+        Ok(result)
+    }
+}
+
+type Pattern = fn(&mut Scene) -> Result<Tensor>;
+
+/// The result and all that was kept, and the launches.
+fn play(
+    pattern: Pattern,
+    seed: u64,
+    dtype: DType,
+    device: Device,
+    is_disturbed: bool,
+) -> Result<(Vec<Vec<f64>>, u64)> {
+    let rng = StdRng::seed_from_u64(seed);
+    let (inputs, kept) = Default::default();
+    let mut scene = Scene {
+        rng,
+        device,
+        dtype,
+        is_disturbed,
+        inputs,
+        kept,
+        earlier: 0,
+    };
+    let result = pattern(&mut scene)?;
+    let seen = [&result]
+        .into_iter()
+        .chain(&scene.kept)
+        .map(values)
+        .collect::<Result<_>>()?;
+    let earlier = scene.earlier;
+    scene.begin();
+    Ok((seen, scene.earlier - earlier))
+}
+
+/// `noise` is how far apart two right results may be in f32, for a largest value of one.
+fn check(pattern: Pattern, most_launches: u64, noise: f64, cases: u64) {
+    let check = |case: &mut Case, (dtype, is_disturbed)| {
+        let seed = case.rng.random();
+        let (fused, launches) = play(pattern, seed, dtype, device(true), is_disturbed)?;
+        let (eager, _) = play(pattern, seed, dtype, device(false), is_disturbed)?;
+        ensure!(
+            is_disturbed || launches <= most_launches,
+            "{launches} launches"
+        );
+        let tolerance = if noise == 0. {
+            0.
+        } else {
+            noise + 4. * epsilon(dtype)
+        };
+        fused
+            .iter()
+            .zip(&eager)
+            .try_for_each(|(fused, eager)| agree(fused, eager, tolerance))
+    };
+    for_all(&pairs(&FLOATS, &[false, true, true]), cases, check);
+}
+
+fn attend(scene: &mut Scene) -> Result<Tensor> {
+    let (batch, group, size) = (
+        scene.pick(&[1, 2]),
+        scene.pick(&[1, 2, 3]),
+        scene.pick(&[8, 40]),
+    );
+    let (queries, earlier) = (scene.pick(&[1, 5, 17]), scene.pick(&[1, 30]));
+    let q = scene.input(&[batch, queries, 2 * group, size])?;
+    let [k, v] = [(); 2].map(|()| scene.input(&[batch, 2, earlier + queries, size]));
+    let (outer, device) = (q.dtype(), scene.device.clone());
+    let inner = if scene.rng.random() && outer != DType::F64 {
+        DType::F32
+    } else {
+        outer
+    };
+    let hidden = build_causal_mask(queries, earlier, &device)?;
+    let addend = build_additive_causal_mask(queries, earlier, None, &device, inner)?;
+    let lowest = Tensor::new(f32::NEG_INFINITY, &device)?.to_dtype(inner)?;
+    scene.begin();
+
+    let by_cat = scene.rng.random();
+    let mut repeated =
+        |x: Tensor| {
+            let (batch, heads, keys, size) = x.dims4()?;
+            let x =
+                scene.step(match by_cat {
+                    true => repeat_kv(x, group),
+                    false => (x.unsqueeze(2)?.expand((batch, heads, group, keys, size))?)
+                        .reshape((batch, heads * group, keys, size)),
+                })?;
+            scene.step(x.to_dtype(inner))
+        };
+    let (k, v) = (repeated(k?)?, repeated(v?)?);
+    let q = scene.step(q.transpose(1, 2)?.contiguous())?;
+    let q = scene.step(q.to_dtype(inner))?;
+    let scores = scene.step(q.matmul(&k.t()?))?;
+    let scores = scene.step(scores / (size as f64).sqrt())?;
+    let everywhere = |x: &Tensor| x.broadcast_as(scores.shape());
+    let masked = match scene.pick(&[0, 1, 2]) {
+        0 => everywhere(&hidden)?.where_cond(&everywhere(&lowest)?, &scores),
+        1 => scores.broadcast_add(&addend),
+        _ => Ok(scores.clone()),
+    };
+    let masked = scene.step(masked)?;
+    let weights = match scene.rng.random() {
+        true => scene.step(ops::softmax_last_dim(&masked))?,
+        false => scene.step(ops::softmax(&masked, D::Minus1))?,
+    };
+    let heads = scene.step(weights.matmul(&v))?;
+    let heads = scene.step(heads.to_dtype(outer))?;
+    Ok(heads.transpose(1, 2)?.contiguous()?)
+}
+
+#[test]
+fn attention() {
+    check(attend, 1, 1e-5, 4);
+}
+
+#[test]
+fn attention_is_no_less_accurate() {
+    for_all(&FLOATS, 6, |case, dtype| {
+        let seed = case.rng.random();
+        let result =
+            |device| Ok::<_, anyhow::Error>(play(attend, seed, dtype, device, false)?.0.remove(0));
+        let exact = result(Device::Cpu)?;
+        let error = |got: Vec<f64>| {
+            let squares = got.iter().zip(&exact).map(|(a, b)| (a - b).powi(2));
+            (squares.sum::<f64>() / exact.len() as f64).sqrt()
+        };
+        let (fused, eager) = (error(result(device(true))?), error(result(device(false))?));
+        // Sums in another order differ by roundings of f32.
+        ensure!(
+            fused <= eager + 2. * epsilon(DType::F32),
+            "{fused} against {eager}"
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn attention_gives_nan_where_the_single_ops_do() {
+    let spoiled = |scene: &mut Scene| {
+        let [q, k, v] = [(); 3].map(|()| scene.input(&[1, 2, 5, 8]));
+        let (q, k, v, mask) = (q?, k?, v?, scene.input(&[5, 5])?);
+        let dtype = scene.dtype;
+        let set = |x: &Tensor, value: f32| {
+            let value = Tensor::new(&[value], x.device())?.to_dtype(dtype)?;
+            x.flatten_all()?.slice_set(&value, 0, 0)
+        };
+        // The first query sees no key, and no query sees the first key.
+        for at in 0..5 {
+            set(&mask.get(at)?, f32::NEG_INFINITY)?;
+            set(&mask.get(0)?.narrow(0, at, 1)?, f32::NEG_INFINITY)?;
+        }
+        let (operand, value) = (
+            scene.pick(&[&q, &k, &v]),
+            scene.pick(&[f32::NAN, f32::INFINITY]),
+        );
+        set(operand, value)?;
+        scene.begin();
+        let scores = q.matmul(&k.t()?)?.broadcast_add(&mask)?;
+        Ok(ops::softmax_last_dim(&scores)?.matmul(&v)?)
+    };
+    check(spoiled, 1, 1e-5, 2);
+}
+
+#[test]
+fn spelled_softmax() {
+    let softmax = |scene: &mut Scene| {
+        let length = scene.pick(&[2, 33, 64]);
+        let x = scene.input(&[3, length])?;
+        let max = scene.step(x.max_keepdim(1))?;
+        let shifted = scene.step(x.broadcast_sub(&max))?;
+        let powers = scene.step(shifted.exp())?;
+        let sum = scene.step(powers.sum_keepdim(1))?;
+        Ok(powers.broadcast_div(&sum)?)
+    };
+    check(softmax, 1, 1e-6, 3);
+}
+
+#[test]
+fn a_softmax_of_columns_is_not_one_of_rows() {
+    check(
+        |scene| Ok(ops::softmax(&scene.input(&[8, 8])?, 0)?),
+        4,
+        0.,
+        1,
+    );
+}
+
+#[test]
+fn spelled_norms() {
+    let norm = |scene: &mut Scene| {
+        let (x, gain, bias) = (
+            scene.input(&[2, 6, 6])?,
+            scene.input(&[6])?,
+            scene.input(&[6])?,
+        );
+        let normed = match scene.pick(&[0, 1, 2]) {
+            0 => GroupNorm::new(gain, bias, 6, 2, 1e-5)?.forward(&x),
+            1 => LayerNorm::new_no_bias(gain, 1e-5).forward(&x),
+            _ => LayerNorm::rms_norm(gain, 1e-5).forward(&x),
+        };
+        Ok(scene.step(normed)?.silu()?)
+    };
+    // A cast, the norm, and all that follows it.
+    check(norm, 3, 1e-5, 3);
+}
+
+#[test]
+fn ropes_and_a_growing_cache() {
+    let extend = |scene: &mut Scene| {
+        let (length, size) = (scene.pick(&[1, 3]), scene.pick(&[16, 48]));
+        let [q, k, v, keys, values] =
+            [length, length, length, 70, 70].map(|length| scene.input(&[2, 2, length, size]));
+        let (cos, sin) = (
+            scene.input(&[length, size / 2])?,
+            scene.input(&[length, size / 2])?,
+        );
+        let rope = scene.pick(&[rotary_emb::rope, rotary_emb::rope_i]);
+        let (q, k) = (
+            scene.step(rope(&q?, &cos, &sin))?,
+            scene.step(rope(&k?, &cos, &sin))?,
+        );
+        let keys = scene.step(Tensor::cat(&[keys?, k], 2))?;
+        scene.kept.extend([q, keys]);
+        Ok(Tensor::cat(&[values?, v?], 2)?)
+    };
+    check(extend, 1, 0., 3);
+}
+
+#[test]
+fn normed_heads_and_tables_of_halves() {
+    let turn = |scene: &mut Scene| {
+        let (length, size) = (scene.pick(&[1, 3]), scene.pick(&[16, 128]));
+        let stored = match scene.dtype {
+            DType::F32 => scene.pick(&FLOATS),
+            half => half,
+        };
+        let heads = [
+            scene.input(&[length, 5, size])?,
+            scene.input(&[length, 2, size])?,
+        ];
+        let gain = scene.input(&[size])?;
+        let tables = scene.input(&[2, length, size / 2])?.to_dtype(stored)?;
+        scene.inputs.push(tables.clone());
+        scene.begin();
+
+        let [cos, sin] = [0, 1].map(|row| scene.step(tables.get(row)?.to_dtype(scene.dtype)));
+        let (cos, sin) = (cos?, sin?);
+        let rope = scene.pick(&[rotary_emb::rope, rotary_emb::rope_i]);
+        let [q, k] = heads.map(|x| {
+            let normed = scene.step(ops::rms_norm(&x, &gain, 1e-5))?;
+            scene.step(rope(&normed.reshape((1, (), length, size))?, &cos, &sin))
+        });
+        Ok(Tensor::cat(&[q?, k?], 1)?)
+    };
+    check(turn, 1, 1e-5, 3);
+}
+
+/// A norm, three products with a bias on one, then a gated pair, then a product and a residual.
+fn decode(scene: &mut Scene, format: Option<GgmlDType>) -> Result<Tensor> {
+    const WIDTH: usize = 256;
+    let odd = scene.pick(&[1, 7, 40]);
+    let (x, gain, bias) = (
+        scene.input(&[1, 1, WIDTH])?,
+        scene.input(&[WIDTH])?,
+        scene.input(&[odd])?,
+    );
+    let layers = [odd, 24, 9, WIDTH, WIDTH, WIDTH].map(|columns| {
+        let weights = (scene.input(&[columns, WIDTH])? / 16.)?;
+        scene.inputs.push(weights.clone());
+        Ok(match format {
+            Some(format) => QMatMul::from_qtensor(QTensor::quantize(&weights, format)?)?,
+            None => QMatMul::Tensor(weights),
+        })
+    });
+    let layers = layers.into_iter().collect::<Result<Vec<_>>>()?;
+    scene.begin();
+
+    let normed = scene.step(ops::rms_norm(&x, &gain, 1e-5))?;
+    let biased = scene
+        .step(layers[0].forward(&normed))?
+        .broadcast_add(&bias)?;
+    let others = [layers[1].forward(&normed)?, layers[2].forward(&normed)?];
+    scene.kept.extend(others.into_iter().chain([biased]));
+    let gate = scene.step(layers[3].forward(&x))?;
+    let gate = scene.step(gate.silu())?;
+    let up = scene.step(layers[4].forward(&x))?;
+    let hidden = scene.step(gate * up)?;
+    Ok((scene.step(layers[5].forward(&hidden))? + x)?)
+}
+
+#[test]
+fn one_row_of_floats() {
+    check(|scene| decode(scene, None), 3, 1e-5, 2);
+}
+
+#[test]
+fn one_row_of_quantized_weights() {
+    use GgmlDType::*;
+    let pattern = |scene: &mut Scene| {
+        let format = scene.pick(&[Q4_0, Q5_1, Q8_0, Q3K, Q4K, Q6K]);
+        decode(scene, Some(format))
+    };
+    // A rounding of f32 may move one activation by a level, of which there are 127.
+    check(pattern, 3, 1e-3, 2);
+}
