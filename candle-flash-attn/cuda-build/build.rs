@@ -1,0 +1,3 @@
+fn main() -> anyhow::Result<()> {
+    candle_overlay::build::unpack_script("candle-flash-attn")
+}
