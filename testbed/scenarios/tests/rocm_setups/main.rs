@@ -1,0 +1,69 @@
+//! Machines and failures that only the simulator can arrange. Each test runs in a process of its own.
+
+mod failures;
+mod gpus;
+mod memory;
+
+use anyhow::Result;
+use candle_core::{DType, Device, Tensor};
+use std::process::Command;
+use std::{env, thread};
+
+/// Starts the calling test again with these variables; there, this runs `body` and exits. Checks
+/// the child's status, and that its standard error holds `says`.
+fn in_child(
+    variables: &[(&str, &str)],
+    status: i32,
+    says: &str,
+    body: impl FnOnce() -> Result<()>,
+) {
+    const MARKER: &str = "ROCM_SETUPS_CHILD";
+    assert!(
+        env::var_os("CANDLE_SIM_ROOT").is_some(),
+        "run this under `cargo xtask sim --`"
+    );
+    if env::var_os(MARKER).is_some() {
+        body().unwrap();
+        std::process::exit(0);
+    }
+    let output = Command::new(env::current_exe().unwrap())
+        .args([thread::current().name().unwrap(), "--exact", "--nocapture"])
+        .env(MARKER, "1")
+        .envs(variables.iter().copied())
+        .output()
+        .unwrap();
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert_eq!(
+        output.status.code(),
+        Some(status),
+        "{variables:?}: {stderr}"
+    );
+    assert!(String::from_utf8_lossy(&output.stdout).contains("running 1 test"));
+    assert!(
+        stderr.contains(says),
+        "{variables:?}: no {says:?} in {stderr}"
+    );
+}
+
+/// Small whole numbers, so that the product is exact in every dtype.
+fn assert_right_product(device: &Device, size: usize, dtype: DType) -> Result<()> {
+    let values = (0..size * size).map(|index| (index * index % 7) as f32 - 3.0);
+    let matrix = Tensor::from_iter(values, &Device::Cpu)?.reshape((size, size))?;
+    let on_gpu = matrix.to_dtype(dtype)?.to_device(device)?;
+    let product = on_gpu.matmul(&on_gpu)?.to_device(&Device::Cpu)?;
+    assert_eq!(
+        product.to_dtype(DType::F32)?.to_vec2::<f32>()?,
+        matrix.matmul(&matrix)?.to_vec2::<f32>()?
+    );
+    Ok(())
+}
+
+fn assert_error<T>(result: candle_core::Result<T>, says: &str) {
+    let message = result.err().expect("an error").to_string();
+    assert!(message.contains(says), "{message}");
+}
+
+fn zeros(mebibytes: usize, device: &Device) -> candle_core::Result<Tensor> {
+    let tensor = Tensor::zeros((mebibytes << 20) / 4, DType::F32, device)?;
+    device.synchronize().map(|()| tensor)
+}

@@ -1,0 +1,137 @@
+//! Running out of memory, long runs, and overruns.
+
+use crate::{assert_error, in_child, zeros};
+use anyhow::Result;
+use candle_core::backend::{BackendDevice, BackendStorage};
+use candle_core::rocm_backend::LaunchConfig;
+use candle_core::{DType, Device, Tensor};
+
+const SIMULATOR_FAULT: i32 = 70;
+const CACHING: (&str, &str) = ("CANDLE_ROCM_ALLOCATOR", "caching");
+
+#[test]
+fn out_of_memory_and_then_success() {
+    for allocator in ["caching", "exact"] {
+        in_child(
+            &[
+                ("CANDLE_SIM_VRAM", "96"),
+                ("CANDLE_ROCM_ALLOCATOR", allocator),
+            ],
+            0,
+            "",
+            || {
+                let device = Device::new_rocm(0)?;
+                let held = zeros(60, &device)?;
+                assert_error(
+                    zeros(40, &device),
+                    "out of GPU memory: 41943040 bytes asked for, 62914560 held",
+                );
+                drop(zeros(20, &device)?);
+                // This fits only once the block just dropped has gone back to the driver.
+                let larger = zeros(24, &device)?;
+                for tensor in [held, larger] {
+                    assert_eq!(
+                        tensor
+                            .narrow(0, tensor.elem_count() - 2, 2)?
+                            .to_vec1::<f32>()?,
+                        [0.; 2]
+                    );
+                }
+                Ok(())
+            },
+        );
+    }
+}
+
+fn resident_kib() -> Result<usize> {
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let line = status
+        .lines()
+        .find_map(|line| line.strip_prefix("RssAnon:"));
+    Ok(line.unwrap().trim_end_matches("kB").trim().parse()?)
+}
+
+#[test]
+fn memory_levels_off_over_many_ops() {
+    in_child(&[CACHING, ("CANDLE_SIM_NO_CHECKS", "1")], 0, "", || {
+        let device = Device::new_rocm(0)?;
+        let x = Tensor::new(&[[1f32, 2.], [3., 4.]], &device)?;
+        let after = |rounds| -> Result<_> {
+            for _ in 0..rounds {
+                x.matmul(&x)?.neg()?.abs()?.sqrt()?.exp()?;
+            }
+            device.synchronize()?;
+            Ok((resident_kib()?, device.as_rocm_device()?.memory_use()))
+        };
+        let ((early, warm), (late, end)) = (after(8_000)?, after(20_000)?);
+        assert_eq!(end, warm);
+        assert!(late <= early + 512, "from {early} to {late} KiB");
+        Ok(())
+    });
+}
+
+#[test]
+fn memory_keeps_in_step_with_a_growing_cache() {
+    let machine = [
+        CACHING,
+        ("CANDLE_SIM_NO_CHECKS", "1"),
+        ("CANDLE_SIM_VRAM", "96"),
+    ];
+    in_child(&machine, 0, "", || {
+        let device = Device::new_rocm(0)?;
+        let (gpu, token) = (
+            device.as_rocm_device()?,
+            Tensor::ones((2, 1, 4096), DType::F32, &device)?,
+        );
+        let mut layers = [token.clone(), token.clone()];
+        for _ in 0..200 {
+            for cache in &mut layers {
+                *cache = Tensor::cat(&[&*cache, &token], 1)?;
+            }
+            device.synchronize()?;
+        }
+        // Each layer's old and new tensor in segments of whole 2 MiB, one such segment for the
+        // token, and idle ones up to a quarter of the GPU.
+        let (usage, unit) = (gpu.memory_use(), 2 << 20);
+        let segment = (usage.live / 2).next_multiple_of(unit);
+        assert!(usage.peak <= 4 * segment + unit + (24 << 20), "{usage:?}");
+        drop((layers, token));
+        gpu.release_cached_memory()?;
+        assert_eq!(gpu.memory_use().reserved, 0);
+        Ok(())
+    });
+}
+
+#[test]
+fn an_overrun_of_a_tensor_is_caught_only_in_exact_mode() {
+    let caught = "at offset 101 of the 101-byte allocation";
+    for (allocator, status, says) in [("caching", 0, ""), ("exact", SIMULATOR_FAULT, caught)] {
+        in_child(
+            &[("CANDLE_ROCM_ALLOCATOR", allocator)],
+            status,
+            says,
+            || {
+                let gpu = candle_core::RocmDevice::new(0)?;
+                let source =
+                    r#"extern "C" __global__ void stray(char *at) { at[threadIdx.x] = 1; }"#;
+                let func = gpu.get_or_load_custom_func("stray", "stray", source)?;
+                let storage = gpu.zeros_impl(&101.into(), DType::U8)?;
+                for threads in [101, 102] {
+                    let config = LaunchConfig {
+                        grid_dim: (1, 1, 1),
+                        block_dim: (threads, 1, 1),
+                        shared_mem_bytes: 0,
+                    };
+                    // SAFETY: the second launch is wrong on purpose, on a simulated GPU.
+                    unsafe {
+                        func.builder()
+                            .arg(storage.as_rocm_slice::<u8>()?)
+                            .launch(config)?
+                    };
+                    assert_eq!(storage.to_cpu_storage()?.as_slice::<u8>()?, [1; 101]);
+                }
+                Ok(())
+            },
+        );
+    }
+}

@@ -1,0 +1,64 @@
+//! The set-up, read once from the `CANDLE_SIM_*` variables that `cargo xtask sim` sets.
+
+use crate::die;
+use crate::target::{Target, TARGETS};
+use std::sync::LazyLock;
+
+pub struct Config {
+    pub gpus: Vec<&'static Target>,
+    pub integrated: Option<u64>,
+    pub vram_bytes: u64,
+    pub checks: bool,
+    pub seed: u64,
+    pub stats: bool,
+    pub audit: bool,
+    pub fail_allocation: Option<u64>,
+    pub fail_dispatch: Option<u64>,
+}
+
+pub static CONFIG: LazyLock<Config> = LazyLock::new(|| Config {
+    gpus: text("ARCH")
+        .unwrap_or("gfx1100".into())
+        .split(',')
+        .map(target)
+        .collect(),
+    integrated: number("INTEGRATED"),
+    vram_bytes: number("VRAM").unwrap_or(8192) << 20,
+    checks: !flag("NO_CHECKS"),
+    seed: number("SEED").unwrap_or(0),
+    stats: flag("STATS"),
+    audit: flag("AUDIT"),
+    fail_allocation: number("FAIL_ALLOCATION"),
+    fail_dispatch: number("FAIL_DISPATCH"),
+});
+
+fn text(name: &str) -> Option<String> {
+    std::env::var(format!("CANDLE_SIM_{name}"))
+        .ok()
+        .filter(|value| !value.is_empty())
+}
+
+fn number(name: &str) -> Option<u64> {
+    let value = text(name)?;
+    match value.parse::<u32>() {
+        Ok(number) => Some(number.into()),
+        Err(error) => die(format!("CANDLE_SIM_{name}={value}: {error}")),
+    }
+}
+
+fn flag(name: &str) -> bool {
+    number(name).is_some_and(|value| value != 0)
+}
+
+fn target(name: &str) -> &'static Target {
+    TARGETS
+        .iter()
+        .find(|target| target.name == name)
+        .unwrap_or_else(|| {
+            let known: Vec<_> = TARGETS.iter().map(|target| target.name).collect();
+            die(format!(
+                "cannot simulate {name:?}; the targets are {}",
+                known.join(", ")
+            ))
+        })
+}

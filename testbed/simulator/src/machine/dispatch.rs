@@ -1,0 +1,272 @@
+//! Runs a kernel: workgroups across the host's cores, and a workgroup's waves in turn.
+
+use super::{is_amds, Fault, Group, KernelDescriptor, State, Wave, LDS_BYTES};
+use crate::code::CodeObject;
+use crate::config::CONFIG;
+use crate::{die, lock, stats};
+use std::array;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{LazyLock, Mutex};
+use std::thread;
+use std::time::{Duration, Instant};
+
+/// Shorter dispatches stay on the queue's thread, as more threads would only slow them.
+const ALONE_FOR: Duration = Duration::from_micros(300);
+/// A wave gives way after this many blocks, in case it is waiting for another.
+const BLOCKS_PER_TURN: usize = 4096;
+
+static CORES: LazyLock<usize> =
+    LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
+static IDLE_UNITS: Mutex<Vec<ComputeUnit>> = Mutex::new(Vec::new());
+
+#[repr(C)]
+pub struct DispatchPacket {
+    _header: u32,
+    workgroup: [u16; 3],
+    /// In work-items.
+    grid: [u32; 3],
+    pub(super) scratch_bytes: u32,
+    lds_bytes: u32,
+    pub kernel: u64,
+    pub(super) kernarg: u64,
+}
+
+pub struct Dispatch<'a> {
+    pub(super) code: &'a CodeObject,
+    pub(super) packet: &'a DispatchPacket,
+    pub(super) queue: u64,
+    pub(super) id: u64,
+    pub(super) user_sgprs: Vec<u32>,
+    name: &'a str,
+    descriptor: KernelDescriptor,
+    gpu: usize,
+    strict: bool,
+    workgroups: [u64; 3],
+    /// The nth workgroup to start is `first + n * stride`, modulo their number.
+    first: u64,
+    stride: u64,
+    started: AtomicU64,
+}
+
+/// Holds one workgroup at a time.
+#[derive(Default)]
+struct ComputeUnit {
+    waves: Vec<Wave>,
+    order: Vec<usize>,
+    group: Group,
+}
+
+impl<'a> Dispatch<'a> {
+    pub fn new(
+        code: &'a CodeObject,
+        packet: &'a DispatchPacket,
+        gpu: usize,
+        queue: u64,
+        id: u64,
+    ) -> Self {
+        let name = code.kernel_name(packet.kernel).unwrap_or_default();
+        let items: u64 = packet
+            .workgroup
+            .iter()
+            .map(|&size| u64::from(size))
+            .product();
+        if !(1..=1024).contains(&items) || packet.lds_bytes as usize > LDS_BYTES {
+            die(format!(
+                "kernel {name} asks for a workgroup of {items} with {} bytes of LDS",
+                packet.lds_bytes
+            ));
+        }
+        let mut dispatch = Dispatch {
+            code,
+            packet,
+            queue,
+            id,
+            user_sgprs: Vec::new(),
+            name,
+            // SAFETY: the queue found `code` by this address.
+            descriptor: unsafe { KernelDescriptor::at(packet.kernel) },
+            gpu,
+            strict: CONFIG.checks && !is_amds(name),
+            workgroups: array::from_fn(|axis| {
+                packet.grid[axis]
+                    .div_ceil(packet.workgroup[axis].into())
+                    .into()
+            }),
+            first: 0,
+            stride: 1,
+            started: AtomicU64::new(0),
+        };
+        dispatch.user_sgprs = dispatch.descriptor.user_sgprs(&dispatch);
+        if CONFIG.checks {
+            let (mut random, count) = (Random(CONFIG.seed), dispatch.count().max(1));
+            dispatch.first = random.below(count);
+            dispatch.stride = random.below(count) + 1;
+            while greatest_common_divisor(dispatch.stride, count) != 1 {
+                dispatch.stride += 1;
+            }
+        }
+        dispatch
+    }
+
+    pub fn run(&self) {
+        let start = Instant::now();
+        thread::scope(|scope| {
+            let mut alone = true;
+            self.work(1, || {
+                let left = self
+                    .count()
+                    .saturating_sub(self.started.load(Ordering::Relaxed));
+                if alone && left > 1 && start.elapsed() > ALONE_FOR {
+                    alone = false;
+                    for _ in 1..left.min(*CORES as u64) {
+                        // If no thread can start, this one does the work.
+                        let _ = thread::Builder::new().spawn_scoped(scope, || self.work(0, || ()));
+                    }
+                }
+            });
+        });
+    }
+
+    fn count(&self) -> u64 {
+        self.workgroups
+            .iter()
+            .fold(1, |count, &size| count.saturating_mul(size))
+    }
+
+    fn work(&self, dispatches: u64, mut between_workgroups: impl FnMut()) {
+        let mut unit = lock(&IDLE_UNITS).pop().unwrap_or_default();
+        unit.group.counters = stats::Counters {
+            dispatches,
+            ..Default::default()
+        };
+        unit.group.global.start_dispatch(self.gpu);
+        loop {
+            let turn = self.started.fetch_add(1, Ordering::Relaxed);
+            if turn >= self.count() {
+                break;
+            }
+            let position = u128::from(self.first) + u128::from(turn) * u128::from(self.stride);
+            self.run_workgroup(&mut unit, (position % u128::from(self.count())) as u64);
+            between_workgroups();
+        }
+        if CONFIG.stats {
+            stats::record(self.name, unit.group.counters);
+        }
+        lock(&IDLE_UNITS).push(unit);
+    }
+
+    fn run_workgroup(&self, unit: &mut ComputeUnit, position: u64) {
+        let ComputeUnit {
+            waves,
+            order,
+            group,
+        } = unit;
+        let [width, height, _] = self.workgroups;
+        let id = [
+            position % width,
+            position / width % height,
+            position / width / height,
+        ]
+        .map(|index| index as u32);
+        let shape: [u32; 3] = array::from_fn(|axis| {
+            let full = u32::from(self.packet.workgroup[axis]);
+            full.min(self.packet.grid[axis] - id[axis] * full)
+        });
+        let count = (shape.iter().product::<u32>() as usize).div_ceil(self.descriptor.wave_size());
+        waves.resize_with(count.max(waves.len()), Wave::new);
+        let waves = &mut waves[..count];
+        for (index, wave) in waves.iter_mut().enumerate() {
+            self.descriptor.start(wave, self, id, shape, index);
+        }
+        group
+            .lds
+            .start_workgroup(self.packet.lds_bytes as usize, self.strict, count);
+        order.clear();
+        order.extend(0..count);
+        let mut random = Random(CONFIG.seed << 32 ^ position);
+        loop {
+            if CONFIG.checks {
+                random.shuffle(order);
+            }
+            for &index in order.iter() {
+                if let Err((address, fault)) = self.run_wave(&mut waves[index], group) {
+                    self.report(id, index, address, &fault.0 .0);
+                }
+            }
+            let find = |state| waves.iter().position(|wave| wave.state == state);
+            if find(State::Running).is_some() {
+                continue;
+            }
+            let Some(waiting) = find(State::AtBarrier) else {
+                return;
+            };
+            if let Some(ended) = find(State::Ended).filter(|_| self.strict) {
+                let reason = format!("missed barrier: wave {ended} ended without reaching it");
+                self.report(id, waiting, waves[waiting].pc - 4, &reason);
+            }
+            for wave in waves
+                .iter_mut()
+                .filter(|wave| wave.state == State::AtBarrier)
+            {
+                wave.state = State::Running;
+            }
+            group.lds.pass_barrier();
+        }
+    }
+
+    fn run_wave(&self, wave: &mut Wave, group: &mut Group) -> Result<(), (u64, Fault)> {
+        let mut last_instruction = wave.pc;
+        for _ in 0..BLOCKS_PER_TURN {
+            if wave.state != State::Running {
+                break;
+            }
+            let Some(block) = self.code.block(wave.pc) else {
+                let reason = format!("jump to {:#x}, outside the code object", wave.pc);
+                return Err((last_instruction, reason.into()));
+            };
+            wave.pc = block.end;
+            last_instruction = block.end - 4;
+            group.counters.instructions += block.instructions;
+            for (index, step) in block.steps.iter().enumerate() {
+                step(wave, group).map_err(|fault| (block.addresses[index], fault))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn report(&self, workgroup: [u32; 3], wave: usize, address: u64, reason: &str) -> ! {
+        die(format!(
+            "{reason}\n  kernel       {} on {}\n  instruction  {}\n  wave         {wave} of workgroup {workgroup:?}, seed {}",
+            self.name,
+            self.code.target.name,
+            self.code.describe(address),
+            CONFIG.seed
+        ))
+    }
+}
+
+fn greatest_common_divisor(a: u64, b: u64) -> u64 {
+    if b == 0 {
+        a
+    } else {
+        greatest_common_divisor(b, a % b)
+    }
+}
+
+/// SplitMix64.
+struct Random(u64);
+
+impl Random {
+    fn below(&mut self, limit: u64) -> u64 {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        ((u128::from(mixed ^ mixed >> 31) * u128::from(limit)) >> 64) as u64
+    }
+
+    fn shuffle(&mut self, items: &mut [usize]) {
+        for last in (1..items.len()).rev() {
+            items.swap(last, self.below(last as u64 + 1) as usize);
+        }
+    }
+}
