@@ -1,0 +1,221 @@
+//! candle-transformers' models, unedited, with random weights.
+
+use super::cases::{Case, Group, Op};
+use super::model_file::{model_file, Decoder};
+use super::workload::Step;
+use candle_core::quantized::GgmlDType;
+use candle_core::{bail, DType, Device, Result, Shape, Tensor, D};
+use candle_nn::var_builder::SimpleBackend;
+use candle_nn::{Init, VarBuilder};
+use candle_transformers::models::stable_diffusion::unet_2d;
+use candle_transformers::models::{bert, llama, quantized_llama, quantized_qwen3};
+
+impl Decoder {
+    fn of(case: &Case) -> Self {
+        let [tokens, layers, width, hidden, vocabulary, heads, key_heads, head_width] =
+            std::array::from_fn(|axis| case.shape[axis]);
+        Self {
+            tokens,
+            layers,
+            width,
+            hidden,
+            vocabulary,
+            heads,
+            key_heads,
+            head_width,
+        }
+    }
+}
+
+pub fn cases(shrink: usize) -> Vec<Case> {
+    use {
+        DType::*,
+        GgmlDType::{Q4K, Q4_0},
+        Op::*,
+    };
+    let part = |size: usize, unit: usize| (size / shrink).max(1).next_multiple_of(unit);
+    let decoder =
+        |[tokens, layers, width, hidden, vocabulary, heads, key_heads, head_width]: [usize; 8],
+         block| {
+            let shrunk_width = part(width, block);
+            let shrunk_heads = (heads * shrunk_width / width).next_power_of_two();
+            let group = (heads / key_heads).min(shrunk_heads);
+
+            vec![
+                part(tokens, 2),
+                part(layers, 1),
+                shrunk_width,
+                part(hidden, block),
+                part(vocabulary, 8),
+                shrunk_heads,
+                shrunk_heads / group,
+                head_width,
+            ]
+        };
+    let llama_7b = |tokens| decoder([tokens, 32, 4096, 11008, 32000, 32, 32, 128], 128);
+    let qwen3_4b = decoder([128, 36, 2560, 9728, 151936, 32, 8, 128], 256);
+    let llama_1b = decoder([128, 16, 2048, 8192, 128256, 32, 8, 64], 256);
+    let minilm = |batch| {
+        vec![
+            part(batch, 1),
+            part(128, 2),
+            part(6, 1),
+            part(384, 32),
+            part(30522, 8),
+        ]
+    };
+    let unet = vec![2, part(64, 2), part(320, 32), part(4, 2), part(77, 1)];
+    let rows = [
+        ("llama_7b_prompt", LlamaPrompt, F32, Q4_0, llama_7b(512)),
+        ("llama_7b_generate", LlamaGenerate, F32, Q4_0, llama_7b(128)),
+        ("qwen3_4b_generate", Qwen3Generate, F32, Q4K, qwen3_4b),
+        (
+            "llama_1b_generate",
+            FloatLlamaGenerate,
+            BF16,
+            GgmlDType::BF16,
+            llama_1b,
+        ),
+        ("minilm_1", Bert, F32, GgmlDType::F32, minilm(1)),
+        ("minilm_64", Bert, F32, GgmlDType::F32, minilm(64)),
+        ("sd15_unet", Unet, F16, GgmlDType::F16, unet),
+    ];
+    let case = |(name, op, dtype, weights, shape): (&str, _, _, _, _)| Case {
+        name: name.into(),
+        group: Group::Models,
+        op,
+        dtype,
+        shape,
+        weights,
+    };
+    rows.map(case).into()
+}
+
+pub fn step(case: &Case, device: &Device) -> Result<Step> {
+    let weights = VarBuilder::from_backend(Box::new(RandomWeights), case.dtype, device.clone());
+    match case.op {
+        Op::Bert => return embed(&case.shape, weights),
+        Op::Unet => return denoise(&case.shape, weights),
+        _ => {}
+    }
+    let sizes = Decoder::of(case);
+    let tokens = random_ids((1, sizes.tokens), sizes.vocabulary, device)?;
+    match case.op {
+        Op::FloatLlamaGenerate => {
+            let config = sizes.llama_config();
+            let empty = llama::Cache::new(true, case.dtype, &config, device)?;
+            let (model, mut cache) = (llama::Llama::load(weights, &config)?, empty.clone());
+            Ok(generate(tokens, move |token, position| {
+                if position == 0 {
+                    cache = empty.clone();
+                }
+                model.forward(token, position, &mut cache)
+            }))
+        }
+        Op::Qwen3Generate => {
+            let (content, mut file) = model_file("qwen3", &sizes, case.weights)?;
+            let mut model = quantized_qwen3::ModelWeights::from_gguf(content, &mut file, device)?;
+            Ok(generate(tokens, move |token, position| {
+                if position == 0 {
+                    model.clear_kv_cache();
+                }
+                model.forward(token, position)
+            }))
+        }
+        op => {
+            let (content, mut file) = model_file("llama", &sizes, case.weights)?;
+            let mut model = quantized_llama::ModelWeights::from_gguf(content, &mut file, device)?;
+            Ok(match op {
+                Op::LlamaPrompt => Box::new(move || model.forward(&tokens, 0)),
+                _ => generate(tokens, move |token, position| {
+                    model.forward(token, position)
+                }),
+            })
+        }
+    }
+}
+
+fn random_ids(shape: (usize, usize), limit: usize, device: &Device) -> Result<Tensor> {
+    Tensor::rand(0f32, (limit - 1) as f32, shape, device)?.to_dtype(DType::U32)
+}
+
+/// As many greedy tokens as `tokens` has, from its first and an empty context.
+fn generate(
+    tokens: Tensor,
+    mut forward: impl FnMut(&Tensor, usize) -> Result<Tensor> + 'static,
+) -> Step {
+    Box::new(move || {
+        let mut token = tokens.narrow(1, 0, 1)?;
+        for position in 0..tokens.dim(1)? {
+            let next = forward(&token, position)?.argmax(D::Minus1)?;
+            token = Tensor::from_vec(next.to_vec1::<u32>()?, (1, 1), tokens.device())?;
+        }
+        Ok(token)
+    })
+}
+
+fn embed(shape: &[usize], weights: VarBuilder) -> Result<Step> {
+    let [batch, tokens, layers, width, vocabulary] = std::array::from_fn(|axis| shape[axis]);
+    let config = bert::Config {
+        vocab_size: vocabulary,
+        hidden_size: width,
+        num_hidden_layers: layers,
+        num_attention_heads: width / 32,
+        intermediate_size: 4 * width,
+        ..bert::Config::default()
+    };
+    let ids = random_ids((batch, tokens), vocabulary, weights.device())?;
+    let (model, types) = (bert::BertModel::load(weights, &config)?, ids.zeros_like()?);
+    Ok(Box::new(move || model.forward(&ids, &types, None)?.mean(1)))
+}
+
+fn denoise(shape: &[usize], weights: VarBuilder) -> Result<Step> {
+    let [batch, side, channels, levels, tokens] = std::array::from_fn(|axis| shape[axis]);
+    let block = |level: usize| unet_2d::BlockConfig {
+        out_channels: channels << level.min(2).min(levels - 2),
+        use_cross_attn: (level + 1 < levels).then_some(1),
+        // Despite its name, this counts heads.
+        attention_head_dim: 8,
+    };
+    let config = unet_2d::UNet2DConditionModelConfig {
+        blocks: (0..levels).map(block).collect(),
+        cross_attention_dim: 768,
+        layers_per_block: levels / 2,
+        ..Default::default()
+    };
+    let random = |shape: &[usize]| {
+        Tensor::randn(0f32, 1., shape, weights.device())?.to_dtype(weights.dtype())
+    };
+    let (latents, text) = (
+        random(&[batch, 4, side, side])?,
+        random(&[batch, tokens, 768])?,
+    );
+    let model = unet_2d::UNet2DConditionModel::new(weights, 4, 4, false, config)?;
+    Ok(Box::new(move || model.forward(&latents, 500., &text)))
+}
+
+struct RandomWeights;
+
+impl SimpleBackend for RandomWeights {
+    fn get(
+        &self,
+        shape: Shape,
+        _: &str,
+        init: Init,
+        dtype: DType,
+        device: &Device,
+    ) -> Result<Tensor> {
+        match init {
+            Init::Const(value) => Tensor::ones(shape, dtype, device)? * value,
+            _ => Tensor::randn(0f32, 0.02, shape, device)?.to_dtype(dtype),
+        }
+    }
+
+    fn get_unchecked(&self, name: &str, _: DType, _: &Device) -> Result<Tensor> {
+        bail!("the random weight {name} needs a shape")
+    }
+
+    fn contains_tensor(&self, _: &str) -> bool {
+        true
+    }
+}

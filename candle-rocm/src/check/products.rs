@@ -1,0 +1,153 @@
+//! Checks of the ops that use dot-product instructions, matrix cores or rocBLAS.
+
+use super::{Check, Inputs, Outputs, FLOATS, UP_TO_F32};
+use candle_core::quantized::{GgmlDType, QMatMul, QTensor};
+use candle_core::{DType, Module, Result, Tensor};
+use candle_nn::{moe, ops};
+use candle_transformers::utils::{build_additive_causal_mask, repeat_kv};
+
+/// Activations are rounded to bytes or to halves.
+const QUANTIZED_LOSS: f64 = 0.015;
+
+#[rustfmt::skip]
+pub const CHECKS: &[Check] = &[
+    Check { name: "matmul of few rows", dtypes: FLOATS, loss: 0., run: few_rows },
+    Check { name: "matmul", dtypes: FLOATS, loss: 0., run: many_rows },
+    Check { name: "convolutions", dtypes: FLOATS, loss: 0., run: convolutions },
+    Check { name: "attention", dtypes: UP_TO_F32, loss: 0., run: attention },
+    Check { name: "dequantize", dtypes: &[DType::F32], loss: 0., run: dequantize },
+    Check { name: "quantized matmul", dtypes: &[DType::F32, DType::BF16], loss: QUANTIZED_LOSS, run: quantized },
+    Check { name: "fused decode", dtypes: UP_TO_F32, loss: QUANTIZED_LOSS, run: decode },
+    Check { name: "mixture of experts", dtypes: UP_TO_F32, loss: QUANTIZED_LOSS, run: experts },
+];
+
+const FORMATS: [GgmlDType; 11] = {
+    use GgmlDType::*;
+    [Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2K, Q3K, Q4K, Q5K, Q6K, Q8K]
+};
+
+fn products(inputs: &mut Inputs, shapes: &[[usize; 3]]) -> Outputs {
+    let mut results = Vec::new();
+    for &[rows, depth, columns] in shapes {
+        let x = inputs.values(&[2, rows, depth])?;
+        results.push(x.matmul(&inputs.values(&[2, depth, columns])?)?);
+        results.push(x.matmul(&inputs.values(&[2, columns, depth])?.t()?)?);
+    }
+    Ok(results)
+}
+
+fn few_rows(inputs: &mut Inputs) -> Outputs {
+    products(inputs, &[[1, 256, 40], [3, 65, 33], [8, 128, 24]])
+}
+
+fn many_rows(inputs: &mut Inputs) -> Outputs {
+    products(inputs, &[[16, 256, 16], [33, 65, 130]])
+}
+
+fn convolutions(inputs: &mut Inputs) -> Outputs {
+    let (images, line) = (inputs.values(&[2, 32, 9, 8])?, inputs.values(&[1, 3, 33])?);
+    let filters = inputs.values(&[32, 32, 3, 3])?;
+    Ok(vec![
+        images.conv2d(&filters, 1, 1, 1, 1)?,
+        images.conv2d(&inputs.values(&[32, 1, 3, 3])?, 1, 2, 1, 32)?,
+        images.conv_transpose2d(&filters, 1, 1, 2, 1)?,
+        line.conv1d(&inputs.values(&[2, 3, 3])?, 1, 1, 1, 1)?,
+    ])
+}
+
+fn attention(inputs: &mut Inputs) -> Outputs {
+    let attend = |[queries, keys, size]: [usize; 3]| {
+        let q = inputs.values(&[1, 4, queries, size])?;
+        let (k, v) = (
+            inputs.values(&[1, 2, keys, size])?,
+            inputs.values(&[1, 2, keys, size])?,
+        );
+        let scale = (size as f32).sqrt().recip();
+        if !q.device().is_cpu() {
+            return ops::sdpa(&q, &k, &v, None, true, scale, 1.);
+        }
+        let mask =
+            build_additive_causal_mask(queries, keys - queries, None, q.device(), q.dtype())?;
+        let scores = (q.matmul(&repeat_kv(k, 2)?.t()?)? * f64::from(scale))?;
+        ops::softmax_last_dim(&scores.broadcast_add(&mask)?)?.matmul(&repeat_kv(v, 2)?)
+    };
+    [
+        [20, 40, 32],
+        [33, 97, 64],
+        [1, 600, 128],
+        [2, 300, 64],
+        [17, 17, 256],
+    ]
+    .map(attend)
+    .into_iter()
+    .collect()
+}
+
+fn quantize(inputs: &mut Inputs, dims: &[usize], format: GgmlDType) -> Result<QTensor> {
+    QTensor::quantize_onto(&inputs.weights(dims)?, format, &inputs.device)
+}
+
+/// The CPU's side multiplies by the dequantized weights, because its own product rounds more.
+fn layer(inputs: &mut Inputs, dims: &[usize], format: GgmlDType) -> Result<QMatMul> {
+    let weights = quantize(inputs, dims, format)?;
+    match inputs.device.is_cpu() {
+        true => weights.dequantize(&inputs.device).map(QMatMul::Tensor),
+        false => QMatMul::from_qtensor(weights),
+    }
+}
+
+fn dequantize(inputs: &mut Inputs) -> Outputs {
+    let each = |format| quantize(inputs, &[3, 256], format)?.dequantize(&inputs.device);
+    FORMATS.map(each).into_iter().collect()
+}
+
+fn quantized(inputs: &mut Inputs) -> Outputs {
+    let mut results = Vec::new();
+    for format in FORMATS {
+        let layer = layer(inputs, &[20, 256], format)?;
+        let most = if format == GgmlDType::Q4K { 6 } else { 4 };
+        for &rows in &[1, 3, 7, 20, 130, 200][..most] {
+            results.push(layer.forward(&inputs.values(&[rows, 256])?)?);
+        }
+    }
+    Ok(results)
+}
+
+fn decode(inputs: &mut Inputs) -> Outputs {
+    let (x, gain, up) = (
+        inputs.values(&[1, 256])?,
+        inputs.values(&[256])?,
+        inputs.values(&[40, 256])?,
+    );
+    let gate = layer(inputs, &[40, 256], GgmlDType::Q4_0)?;
+    let normed = || ops::rms_norm(&x, &gain, 1e-5);
+    let gated = gate.forward(&normed()?)?.silu()?;
+    let squared = normed()?.matmul(&up.t()?)?.sqr()?;
+    Ok(vec![gated, squared])
+}
+
+fn experts(inputs: &mut Inputs) -> Outputs {
+    let mut results = Vec::new();
+    for tokens in [4u32, 40] {
+        let x = inputs.values(&[tokens as usize, 256])?;
+        let (floats, blocks) = (
+            inputs.values(&[4, 24, 256])?,
+            quantize(inputs, &[4, 24, 256], GgmlDType::Q8_0)?,
+        );
+        let chosen =
+            Tensor::from_iter((0..tokens).map(|token| token * 4 / tokens), &inputs.device)?;
+        if inputs.device.is_cpu() {
+            for weights in [floats, blocks.dequantize(&inputs.device)?] {
+                results.push(
+                    x.unsqueeze(1)?
+                        .matmul(&weights.index_select(&chosen, 0)?.t()?)?,
+                );
+            }
+            continue;
+        }
+        let slots = Tensor::arange(0, tokens, &inputs.device)?;
+        results.push(moe::moe_gemm(&x, &floats, &None, &slots, &chosen, 1, false)?.unsqueeze(1)?);
+        results.push(blocks.indexed_moe_forward(&x.unsqueeze(1)?, &chosen.unsqueeze(1)?)?);
+    }
+    Ok(results)
+}
