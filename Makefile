@@ -1,0 +1,72 @@
+.PHONY: run gguf example dist build-docker build-cpu lint
+.PHONY: test test-all test-examples test-fork test-models test-targets
+
+TARGETS := gfx1100 gfx90a
+ALL_TARGETS := gfx1100 gfx90a gfx942 gfx1201 gfx1030 gfx1151 gfx906
+comma := ,
+ARCH_LIST = $(subst $() ,$(comma),$(strip $(TARGETS)))
+SIMULATED_TEST = cargo xtask sim --arch $(firstword $(TARGETS)) -- cargo test --workspace --features rocm
+
+# Takes MODEL, PROMPT, TOKENS, DTYPE, COMPARE=1 and SIMULATE. The prompt reaches the shell in the
+# environment, unexpanded, so that it may hold quotes and dollar signs.
+unexport PROMPT
+run: export RUN_PROMPT := $(value PROMPT)
+run:
+	@cargo xtask run $${RUN_PROMPT:+"--prompt=$$RUN_PROMPT"} $${MODEL:+"--model=$$MODEL"} \
+		$${TOKENS:+"--tokens=$$TOKENS"} $${DTYPE:+"--dtype=$$DTYPE"} \
+		$${SIMULATE:+"--simulate=$$SIMULATE"} $(if $(filter-out 0,$(COMPARE)),--compare)
+
+# Takes OUT, MODEL and TYPE.
+gguf:
+	@cargo xtask gguf --output="$${OUT:?name the file to write, as in OUT=model.gguf}" \
+		$${MODEL:+"--model=$$MODEL"} $${TYPE:+"--type=$$TYPE"}
+
+# Takes NAME, ARGS and FEATURES. The shell splits ARGS, so it may hold quotes.
+unexport ARGS
+example:
+	@cargo xtask example "$${NAME:?name an example, as in NAME=bert}" \
+		$${FEATURES:+"--features=$$FEATURES"} -- $(value ARGS)
+
+dist:
+	@cargo xtask dist
+
+# Takes ARCH.
+build-docker:
+	docker build --build-arg CANDLE_ROCM_ARCH="$$ARCH" --tag candle-rocm .
+
+build-cpu:
+	cargo build --package candle-core --package candle-nn --package candle-transformers
+
+test-models:
+	cargo xtask test-models
+
+test-examples:
+	cargo xtask test-examples
+
+test-fork:
+	cargo test --package xtask --test fork_builds -- --nocapture --test-threads=1
+
+test: test-targets
+	cargo xtask test-worker
+
+test-all:
+	cargo xtask kernels
+	$(MAKE) test TARGETS="$(ALL_TARGETS)"
+
+# One build serves all the targets. The imatrix tests take minutes and use no GPU: they run once.
+test-targets: export CANDLE_ROCM_ARCH = $(ARCH_LIST)
+test-targets: export CANDLE_ROCM_ALLOCATOR = exact
+test-targets:
+	cargo xtask kernels --arch $(ARCH_LIST)
+	set -e; once=; for target in $(TARGETS); do \
+		echo "== $$target"; \
+		cargo xtask sim --arch $$target --audit -- \
+			cargo test --workspace --features rocm -- $$once; \
+		once="--skip quantized_tests::imatrix_"; \
+	done
+	CANDLE_ROCM_ALLOCATOR=caching $(SIMULATED_TEST) --test rocm_ops --test rocm_quantized \
+		--test rocm_fusion -- reuse nan_left programs:: models::
+	CANDLE_ROCM_FUSION=off $(SIMULATED_TEST) --test rocm_moe
+
+lint:
+	.ci/lint

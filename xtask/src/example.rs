@@ -1,0 +1,176 @@
+//! `make example` and `make test-examples`: upstream's examples, built with `rocm`.
+
+use crate::demo::{announce, exit_on_failure, has_gpu};
+use crate::fork::cargo_toml::{strings, Manifest};
+use crate::overlay::workbench;
+use crate::process::{cargo, simulated};
+use anyhow::{bail, ensure, Context, Result};
+use candle_overlay::Upstream;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs};
+use toml_edit::Item;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// One of Candle's examples, such as bert
+    name: String,
+    /// Features beyond `rocm` and those that the example requires, such as rocm-flash-attn
+    #[arg(long, value_delimiter = ',')]
+    features: Vec<String>,
+    /// The example's own arguments
+    #[arg(last = true)]
+    arguments: Vec<OsString>,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let examples = Examples::open()?;
+    let mut features = examples.features_of(&args.name)?.to_vec();
+    features.extend(args.features);
+    let on_gpu = has_gpu()?;
+    announce(on_gpu);
+    let mut command = examples.cargo(on_gpu, "run", features)?;
+    command.args(["--example", &args.name, "--"]);
+    exit_on_failure(command.args(args.arguments).status()?);
+    Ok(())
+}
+
+/// Names each example, because `--examples` would pass over those that lack a feature.
+pub fn check_all() -> Result<()> {
+    let mut examples = Examples::open()?;
+    examples.features.retain(|_, needed| !needs_cuda(needed));
+    let features = examples.features.values().flatten().cloned();
+    let features = features.chain(["rocm-flash-attn".to_owned()]);
+    let mut command = examples.cargo(has_gpu()?, "check", features)?;
+    for name in examples.features.keys() {
+        command.args(["--example", name]);
+    }
+    // `bert_single_file_binary` embeds a model, and does not compile without one.
+    let embedded = "sentence-transformers/all-MiniLM-L6-v2";
+    command.env("CANDLE_BUILDTIME_MODEL_REVISION", embedded);
+    exit_on_failure(command.arg("--keep-going").status()?);
+    println!("ok: {} examples compile", examples.features.len());
+    Ok(())
+}
+
+struct Examples {
+    manifest: PathBuf,
+    /// What each example requires, by its name.
+    features: BTreeMap<String, Vec<String>>,
+}
+
+impl Examples {
+    fn open() -> Result<Self> {
+        let workbench = workbench(Upstream::named("candle-examples")?)?;
+        if workbench.has_unsaved_edits()? {
+            let folder = workbench.folder.display();
+            eprintln!("Building {folder} as it is, with your unsaved edits.");
+        } else {
+            workbench.open(false)?;
+        }
+        let manifest = workbench.folder.join("Cargo.toml");
+        let text = fs::read_to_string(&manifest);
+        let text = text.with_context(|| format!("cannot read {}", manifest.display()))?;
+        let features = required_features(&text)?;
+        Ok(Self { manifest, features })
+    }
+
+    fn features_of(&self, name: &str) -> Result<&[String]> {
+        let Some(features) = self.features.get(name) else {
+            let names: Vec<&str> = self.features.keys().map(String::as_str).collect();
+            bail!(
+                "Candle has no example `{name}`. It has: {}",
+                names.join(", ")
+            );
+        };
+        ensure!(
+            !needs_cuda(features),
+            "{name} cannot run on ROCm: it needs the features {}",
+            features.join(", ")
+        );
+        Ok(features)
+    }
+
+    /// It runs in the user's folder, where the paths in their arguments start.
+    fn cargo(
+        &self,
+        on_gpu: bool,
+        subcommand: &str,
+        features: impl IntoIterator<Item = String>,
+    ) -> Result<Command> {
+        let mut command = cargo();
+        if !on_gpu {
+            command = simulated(&["--no-checks"])?;
+            command.arg(cargo().get_program());
+        }
+        command.args([subcommand, "--release", "--features=rocm"]);
+        command.arg("--manifest-path").arg(&self.manifest);
+        for feature in BTreeSet::from_iter(features) {
+            command.args(["--features", &feature]);
+        }
+        if env::var_os("CARGO_TARGET_DIR").is_none() {
+            // The opened crate is disposable, and its build takes minutes.
+            let target = crate::paths::checkout().join("target");
+            command.arg("--target-dir").arg(target);
+        }
+        Ok(command)
+    }
+}
+
+fn required_features(manifest: &str) -> Result<BTreeMap<String, Vec<String>>> {
+    let manifest = Manifest::parse(manifest)?;
+    let tables = manifest
+        .get(&["example"])
+        .and_then(Item::as_array_of_tables);
+    let features = tables.into_iter().flatten().filter_map(|example| {
+        let required = strings(example.get("required-features").and_then(Item::as_value));
+        Some((example.get("name")?.as_str()?.to_owned(), required))
+    });
+    Ok(features.collect())
+}
+
+fn needs_cuda(features: &[String]) -> bool {
+    features.iter().any(|feature| feature == "cuda")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use candle_overlay::{patch, Tree};
+
+    fn patched() -> Tree {
+        let workbench = workbench(Upstream::named("candle-examples").unwrap()).unwrap();
+        patch::apply(
+            &workbench.published,
+            &Tree::read(&workbench.patches).unwrap(),
+        )
+        .unwrap()
+    }
+
+    #[test]
+    fn an_example_gets_its_features_or_a_reason() {
+        let features = required_features(patched().text("Cargo.toml").unwrap()).unwrap();
+        let manifest = PathBuf::new();
+        let examples = Examples { manifest, features };
+        assert!(examples.features_of("bert").unwrap().is_empty());
+        assert_eq!(examples.features_of("whisper").unwrap(), ["symphonia"]);
+        let reason = |name| examples.features_of(name).unwrap_err().to_string();
+        assert!(reason("llama_multiprocess").contains("nccl"));
+        assert!(reason("brt").contains("no example `brt`") && reason("brt").contains(" bert,"));
+    }
+
+    #[test]
+    fn an_example_that_asks_for_cuda_asks_for_rocm_too() {
+        let files = patched();
+        let mut asked = 0;
+        for path in files.paths().filter(|path| path.ends_with(".rs")) {
+            let text = files.text(path).unwrap();
+            let count = |call| text.matches(call).count();
+            assert_eq!(count(".is_cuda()"), count(".is_rocm()"), "{path}");
+            asked += count(".is_cuda()");
+        }
+        assert!(asked > 0);
+    }
+}

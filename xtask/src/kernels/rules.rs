@@ -1,0 +1,150 @@
+//! What a kernel's machine code must hold, and how many of its waves fit a SIMD.
+
+use super::code_object::Kernel;
+
+/// Kernels whose names start and end so must use one of these instructions on these targets.
+struct Rule {
+    families: &'static [&'static str],
+    dtypes: &'static [&'static str],
+    targets: &'static [&'static str],
+    instructions: &'static [&'static str],
+}
+
+const TILED: &[&str] = &[
+    "gemm_",
+    "experts_short",
+    "experts_tall",
+    "experts_unaligned",
+];
+const QUANTIZED_TILED: &[&str] = &["quantized_tiled"];
+const ATTENTION: &[&str] = &["attend_head", "attend_few"];
+const WMMA: &[&str] = &["gfx11", "gfx120"];
+const CDNA: &[&str] = &["gfx908", "gfx90a", "gfx942", "gfx950"];
+const SINCE_CDNA2: &[&str] = &["gfx90a", "gfx942", "gfx950"];
+const HALF_DOT: &[&str] = &[
+    "v_dot2_f32_f16",
+    "v_dot2c_f32_f16",
+    "v_dot2acc_f32_f16",
+    "v_dual_dot2acc_f32_f16",
+];
+
+const BYTE_DOT: &[&str] = &["v_dot4_i32_i", "v_dot4c_i32_i8"];
+
+#[rustfmt::skip]
+const RULES: &[Rule] = &[
+    Rule { families: TILED, dtypes: &["_f16", "_bf16"], targets: WMMA, instructions: &["v_wmma_"] },
+    Rule { families: TILED, dtypes: &["_f16", "_f32"], targets: CDNA, instructions: &["v_mfma_"] },
+    Rule { families: TILED, dtypes: &["_bf16", "_f64"], targets: SINCE_CDNA2, instructions: &["v_mfma_"] },
+    Rule { families: TILED, dtypes: &["_f16"], targets: &["gfx906", "gfx103"], instructions: HALF_DOT },
+    Rule { families: QUANTIZED_TILED, dtypes: &[""], targets: WMMA, instructions: &["v_wmma_"] },
+    Rule { families: QUANTIZED_TILED, dtypes: &[""], targets: CDNA, instructions: &["v_mfma_"] },
+    Rule { families: QUANTIZED_TILED, dtypes: &[""], targets: &["gfx906", "gfx103"], instructions: HALF_DOT },
+    Rule { families: &["quantized_dot", "quantized_vector"], dtypes: &[""], targets: &["gfx906", "gfx908", "gfx90a", "gfx94", "gfx95", "gfx103", "gfx11", "gfx120"], instructions: BYTE_DOT },
+    Rule { families: ATTENTION, dtypes: &["_f16", "_bf16"], targets: WMMA, instructions: &["v_wmma_"] },
+    Rule { families: ATTENTION, dtypes: &["_f16"], targets: CDNA, instructions: &["v_mfma_"] },
+    Rule { families: ATTENTION, dtypes: &["_bf16"], targets: SINCE_CDNA2, instructions: &["v_mfma_"] },
+    Rule { families: &["few_rows_dot_packed"], dtypes: &["_f16"], targets: &["gfx906", "gfx103", "gfx11", "gfx120"], instructions: HALF_DOT },
+];
+
+fn starts_with_any(text: &str, starts: &[&str]) -> bool {
+    starts.iter().any(|start| text.starts_with(start))
+}
+
+pub fn problems(target: &str, kernel: &Kernel) -> Vec<String> {
+    let mut problems = Vec::new();
+    if kernel.scratch > 0 {
+        problems.push(format!("spills {} bytes a lane", kernel.scratch));
+    }
+    if kernel.wave_size != if target.starts_with("gfx9") { 64 } else { 32 } {
+        problems.push(format!(
+            "has waves of {}, which the prelude does not expect",
+            kernel.wave_size
+        ));
+    }
+    for rule in RULES {
+        let applies = starts_with_any(&kernel.name, rule.families)
+            && rule.dtypes.iter().any(|dtype| kernel.name.ends_with(dtype))
+            && starts_with_any(target, rule.targets);
+        if applies
+            && !kernel
+                .mnemonics
+                .iter()
+                .any(|used| starts_with_any(used, rule.instructions))
+        {
+            problems.push(format!("lacks {}", rule.instructions[0]));
+        }
+    }
+    problems
+        .iter()
+        .map(|problem| format!("{target}: {} {problem}", kernel.name))
+        .collect()
+}
+
+/// Waves a SIMD, as vector registers and LDS allow for blocks of the largest size.
+pub fn occupancy(target: &str, kernel: &Kernel) -> u32 {
+    // Registers a SIMD and the unit they are given out in, and the most waves.
+    let (registers, unit, most) = match target {
+        "gfx1100" | "gfx1101" | "gfx1151" | "gfx1200" | "gfx1201" => (1536, 24, 16),
+        _ if starts_with_any(target, SINCE_CDNA2) => (512, 8, 8),
+        _ if target.starts_with("gfx9") => (256, 4, 10),
+        _ => (1024, 16, 16),
+    };
+    // What four SIMDs share.
+    let lds: u32 = match target {
+        "gfx950" => 160 << 10,
+        _ if target.starts_with("gfx9") => 64 << 10,
+        _ => 128 << 10,
+    };
+    let by_lds = lds.checked_div(kernel.lds).map_or(most, |blocks| {
+        (blocks * kernel.max_threads.div_ceil(kernel.wave_size)).div_ceil(4)
+    });
+    (registers / kernel.vector_registers.max(1).next_multiple_of(unit))
+        .min(by_lds)
+        .min(most)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn kernel(mnemonic: &str, scratch: u32) -> Kernel {
+        let mnemonics = [mnemonic.to_owned()].into();
+        Kernel {
+            name: "gemm_strided_bf16".into(),
+            scratch,
+            wave_size: 32,
+            mnemonics,
+            ..Kernel::default()
+        }
+    }
+
+    #[test]
+    fn a_spill_and_a_missing_instruction_are_problems() {
+        assert_eq!(
+            problems("gfx1100", &kernel("v_wmma_f32_16x16x16_bf16", 0)),
+            [""; 0]
+        );
+        assert_eq!(problems("gfx1030", &kernel("v_fma_f32", 0)), [""; 0]);
+        assert_eq!(
+            problems("gfx1100", &kernel("v_fma_f32", 12)),
+            [
+                "gfx1100: gemm_strided_bf16 spills 12 bytes a lane",
+                "gfx1100: gemm_strided_bf16 lacks v_wmma_"
+            ]
+        );
+    }
+
+    #[test]
+    fn the_scarcer_of_registers_and_lds_sets_the_occupancy() {
+        let using = |vector_registers, lds| Kernel {
+            vector_registers,
+            lds,
+            max_threads: 256,
+            wave_size: 32,
+            ..Kernel::default()
+        };
+        assert_eq!(occupancy("gfx1100", &using(40, 0)), 16);
+        assert_eq!(occupancy("gfx1100", &using(195, 0)), 7);
+        assert_eq!(occupancy("gfx1100", &using(40, 40960)), 6);
+    }
+}

@@ -1,0 +1,73 @@
+//! Development commands. Run `cargo xtask --help`.
+
+mod bindings;
+mod bundle;
+mod demo;
+mod example;
+mod fork;
+mod kernels;
+mod overlay;
+mod paths;
+mod process;
+mod rebase;
+mod rocm_root;
+mod sim;
+mod worker;
+
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask", about)]
+enum Task {
+    /// Run a program or a cargo command with a simulated AMD GPU and the testbed's hipcc
+    Sim(sim::Args),
+    /// Pack programs and the NVIDIA bridge, to run on a machine with an NVIDIA GPU
+    Bundle(bundle::Args),
+    /// Edit our patches to the upstream Candle crates
+    #[command(subcommand)]
+    Overlay(overlay::Command),
+    /// Write our work as commits on top of Candle, with no overlay
+    Fork(fork::Args),
+    /// Pack the fork's files as a tarball, in target/dist
+    Dist,
+    /// Move our patches to another release of Candle
+    Rebase(rebase::Args),
+    /// Run one of Candle's examples on the AMD GPU, or on the simulator if there is none
+    Example(example::Args),
+    /// Check that Candle's examples compile with `rocm`
+    TestExamples,
+    /// Stream text from a Llama model on the AMD GPU, or on the simulator if there is none
+    Run(demo::Args),
+    /// Quantize a Llama model into a GGUF file
+    Gguf(demo::ConvertArgs),
+    /// Download four models, and compare them on Device::Rocm with the CPU
+    TestModels,
+    /// Build and run a crate outside the checkout that patches Candle with ours
+    TestWorker,
+    /// Check upstream's CUDA kernels against our op table, and write docs/parity.md
+    Parity,
+    /// Regenerate the raw bindings to HIP, hiprtc and rocBLAS
+    Bindings,
+    /// Compile the kernels for each target, print what they use, and check their machine code
+    Kernels(kernels::Args),
+}
+
+fn main() -> anyhow::Result<()> {
+    match Task::parse() {
+        Task::Sim(args) => sim::run(args),
+        Task::Bundle(args) => bundle::run(args),
+        Task::Overlay(command) => overlay::run(command),
+        Task::Fork(args) => fork::run(args),
+        Task::Dist => fork::dist(),
+        Task::Rebase(args) => rebase::run(args),
+        Task::Example(args) => example::run(args),
+        Task::TestExamples => example::check_all(),
+        Task::Run(args) => demo::run(args),
+        Task::Gguf(args) => demo::convert(args),
+        Task::TestModels => demo::test_models(),
+        Task::TestWorker => worker::run(),
+        Task::Kernels(args) => kernels::run(args),
+        Task::Bindings => bindings::run(),
+        Task::Parity => process::run_package("parity"),
+    }
+}

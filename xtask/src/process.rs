@@ -1,0 +1,34 @@
+//! Starting other programs.
+
+use anyhow::{ensure, Context, Result};
+use std::env;
+use std::process::{Command, Stdio};
+
+pub fn cargo() -> Command {
+    Command::new(env::var_os("CARGO").unwrap_or("cargo".into()))
+}
+
+/// `cargo xtask sim OPTIONS --`, to which the caller adds a program.
+pub fn simulated(options: &[&str]) -> Result<Command> {
+    let mut command = Command::new(env::current_exe()?);
+    command.arg("sim").args(options).arg("--");
+    Ok(command)
+}
+
+/// Runs the program of one of the workspace's packages.
+pub fn run_package(name: &str) -> Result<()> {
+    let mut cargo = cargo();
+    cargo.current_dir(crate::paths::checkout());
+    let status = cargo.args(["run", "--quiet", "--package", name]).status()?;
+    ensure!(status.success(), "{name} failed");
+    Ok(())
+}
+
+/// Runs a command that must succeed, and returns what it printed. Its errors go to ours.
+pub fn stdout(command: &mut Command) -> Result<String> {
+    let program = command.get_program().to_owned();
+    let output = command.stderr(Stdio::inherit()).output();
+    let output = output.with_context(|| format!("cannot start {program:?}"))?;
+    ensure!(output.status.success(), "{command:?} failed");
+    Ok(String::from_utf8(output.stdout)?.trim_end().to_owned())
+}
