@@ -8,6 +8,19 @@ struct Larger {
   DEVICE f32 operator()(f32 a, f32 b) const { return fmax(a, b); }
 };
 
+template <class T> DEVICE Array<f32, RUN> load_run(const T *from) {
+  constexpr u32 N = PACKET<T>;
+  Array<f32, RUN> x;
+  UNROLL
+  for (u32 first = 0; first < RUN; first += N) {
+    auto packet = Packet<T, N>::load(from + first);
+    UNROLL
+    for (u32 i = 0; i < N; i++)
+      x[first + i] = packet.wide(i);
+  }
+  return x;
+}
+
 // A thread takes a run.
 template <class T> DEVICE void to_bytes(const ActivationArgs &args, u64 block) {
   u64 run = global_thread(block);

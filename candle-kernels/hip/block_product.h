@@ -9,6 +9,26 @@ template <class T> constexpr u32 SLICE = 64 / sizeof(T);
 // The padding spreads the starts of neighbouring lines over the banks.
 template <class T> constexpr u32 SLICE_PITCH = SLICE<T> + PACKET<T>;
 
+// Adds the product of a slice of a wave's rows and columns to its sums.
+template <class T, u32 DOWN, u32 ACROSS>
+DEVICE void multiply_slice(TileSums<T> (&sums)[DOWN][ACROSS], const T *rows, const T *columns,
+                           u32 pitch) {
+  UNROLL_BY(2)
+  for (u32 k = 0; k < SLICE<T>; k += Tile<T>::DEPTH) {
+    typename Tile<T>::Right rights[ACROSS];
+    UNROLL
+    for (u32 j = 0; j < ACROSS; j++)
+      rights[j] = Tile<T>::load_right(columns + j * TILE * pitch + k, pitch);
+    UNROLL
+    for (u32 i = 0; i < DOWN; i++) {
+      auto left = Tile<T>::load_left(rows + i * TILE * pitch + k, pitch);
+      UNROLL
+      for (u32 j = 0; j < ACROSS; j++)
+        Tile<T>::multiply_add(sums[i][j], left, rights[j]);
+    }
+  }
+}
+
 template <class T, u32 ROWS, u32 COLUMNS> struct BlockProduct {
   static constexpr u32 WAVES = BLOCK / WAVE, WAVES_DOWN = ROWS >= COLUMNS ? 2 : 1;
   static constexpr u32 WAVES_ACROSS = WAVES / WAVES_DOWN;
@@ -41,25 +61,8 @@ template <class T, u32 ROWS, u32 COLUMNS> struct BlockProduct {
         left.fetch(k + SLICE<T>);
         right.fetch(k + SLICE<T>);
       }
-      multiply(slices[turn]);
-    }
-  }
-
-  DEVICE void multiply(const Slices &slices) {
-    UNROLL_BY(2)
-    for (u32 k = 0; k < SLICE<T>; k += Tile<T>::DEPTH) {
-      typename Tile<T>::Right rights[ACROSS];
-      UNROLL
-      for (u32 j = 0; j < ACROSS; j++)
-        rights[j] =
-            Tile<T>::load_right(slices.right + (first_column() + j * TILE) * PITCH + k, PITCH);
-      UNROLL
-      for (u32 i = 0; i < DOWN; i++) {
-        auto left = Tile<T>::load_left(slices.left + (first_row() + i * TILE) * PITCH + k, PITCH);
-        UNROLL
-        for (u32 j = 0; j < ACROSS; j++)
-          Tile<T>::multiply_add(sums[i][j], left, rights[j]);
-      }
+      multiply_slice<T>(sums, slices[turn].left + first_row() * PITCH,
+                        slices[turn].right + first_column() * PITCH, PITCH);
     }
   }
 
@@ -85,13 +88,13 @@ template <class T, u32 ROWS, u32 COLUMNS> struct BlockProduct {
 
 // Stages LINES rows or columns, a packet of the depth at a time. `start(line)` is a line's first
 // element. If ALIGNED, lines are contiguous and made of whole, aligned packets.
-template <class T, u32 LINES, bool ALIGNED> struct LineStager {
-  static constexpr u32 N = PACKET<T>, PER_LINE = SLICE<T> / N, STEP = BLOCK / PER_LINE;
+template <class T, u32 LINES, bool ALIGNED, u32 DEEP = SLICE<T>> struct LineStager {
+  static constexpr u32 N = PACKET<T>, PER_LINE = DEEP / N, STEP = BLOCK / PER_LINE;
   static constexpr u32 COUNT = (LINES + STEP - 1) / STEP;
   const T *lines[COUNT];
   u64 depth_stride;
   u32 depth;
-  Packet<T, N> held[COUNT];
+  Packet<T, N> held[COUNT] = {};
 
   static DEVICE u32 line(u32 i) { return thread_index() / PER_LINE + i * STEP; }
   static DEVICE u32 offset() { return thread_index() % PER_LINE * N; }
@@ -122,7 +125,7 @@ template <class T, u32 LINES, bool ALIGNED> struct LineStager {
     UNROLL
     for (u32 i = 0; i < COUNT; i++)
       if (LINES >= STEP || line(i) < LINES)
-        held[i].store(slice + line(i) * SLICE_PITCH<T> + offset());
+        held[i].store(slice + line(i) * (DEEP + N) + offset());
   }
 };
 

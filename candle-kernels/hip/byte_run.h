@@ -19,19 +19,6 @@ struct ByteRun {
   Packet<f32, 2> factors;
 };
 
-template <class T> DEVICE Array<f32, RUN> load_run(const T *from) {
-  constexpr u32 N = PACKET<T>;
-  Array<f32, RUN> x;
-  UNROLL
-  for (u32 first = 0; first < RUN; first += N) {
-    auto packet = Packet<T, N>::load(from + first);
-    UNROLL
-    for (u32 i = 0; i < N; i++)
-      x[first + i] = packet.wide(i);
-  }
-  return x;
-}
-
 DEVICE ByteRun to_byte_run(const Array<f32, RUN> &x) {
   // The floor keeps the reciprocal finite.
   f32 largest = 0x1p-110f, spoiled = 0;

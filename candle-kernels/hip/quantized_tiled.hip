@@ -17,15 +17,8 @@ template <class U> struct WeightStager {
   }
 
   DEVICE void place(f16 *slice) const {
-    Run decoded = unit.run(U::unit_of(run), U::place_of(run));
-    f16 *line = slice + thread_index() / 2 * SLICE_PITCH<f16> + thread_index() % 2 * RUN;
-    UNROLL
-    for (u32 first = 0; first < RUN; first += 8) {
-      auto element = [&](u32 i) {
-        return weight<U>(decoded, decoded.bytes[(first + i) / 4], i % 4);
-      };
-      Packet<f16, 8>::rounded(element).store(line + first);
-    }
+    store_as_halves(unit, run,
+                    slice + thread_index() / 2 * SLICE_PITCH<f16> + thread_index() % 2 * RUN);
   }
 };
 

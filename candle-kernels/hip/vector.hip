@@ -5,10 +5,10 @@
 // late.
 
 #include "byte_run.h"
+#include "epilogue.h"
 #include "prelude/group.h"
 #include "prelude/sized_shared.h"
 #include "prelude/two_blocks.h"
-#include "program.h"
 
 // A unit of weights, with the form that the row takes for it.
 template <class U> struct QuantizedUnit {
@@ -112,32 +112,6 @@ template <class W> DEVICE void stage_row(const VectorArgs &args, RawRun first, R
   barrier();
 }
 
-using Terms = Array<Values<1>, PROGRAM_INPUTS>;
-
-DEVICE Terms load_terms(const VectorJob &job, u32 column) {
-  Terms terms = {};
-  UNROLL
-  for (u32 k = 0; k < PROGRAM_INPUTS; k++)
-    if (Term term = job.terms[k]; term.data)
-      with_float_type(term.dtype, [&](auto type) {
-        terms[k][0] = widen(typed<decltype(type)>(term.data)[column * term.stride]);
-      });
-  return terms;
-}
-
-DEVICE void finish_column(const VectorArgs &args, const VectorJob &job, u32 column,
-                          Values<2> products, Terms terms) {
-  round_to(args.dtype, products);
-  UNROLL
-  for (u32 k = 0; k < PROGRAM_INPUTS; k++)
-    if (!job.terms[k].data)
-      terms[k][0] = job.terms[k].second_product ? +products[1] : +products[0];
-  f32 result = run_program(job.program, terms)[0];
-  with_float_type(job.dst_type, [&](auto type) {
-    typed<decltype(type)>(job.dst)[column] = narrow<decltype(type)>(result);
-  });
-}
-
 // A team of lanes takes a group, which is two rows of weights: neighbours, or one of each of a
 // pair of matrices. It holds AHEAD units of both, and replaces each as soon as it is used.
 template <class W> DEVICE void multiply_vector(const VectorArgs &args, u32 block) {
@@ -147,11 +121,7 @@ template <class W> DEVICE void multiply_vector(const VectorArgs &args, u32 block
   RawRun second_run(args, args.gain ? args.gain : args.src,
                     thread_index() + (args.gain ? 0 : BLOCK));
 
-  u32 index = 0;
-  UNROLL
-  for (u32 j = 1; j < VECTOR_JOBS; j++)
-    index += block >= args.jobs[j].first_block;
-  const VectorJob &job = args.jobs[index];
+  const ProductJob &job = job_of(args.jobs, block);
   u32 outputs = job.paired ? 1 : 2, first = (block - job.first_block) * args.block_groups * outputs;
   u32 columns = least(args.block_groups * outputs, job.columns - first);
   u32 groups = job.paired ? columns : (columns + 1) / 2, units = args.depth / W::WEIGHTS;
@@ -171,7 +141,7 @@ template <class W> DEVICE void multiply_vector(const VectorArgs &args, u32 block
   for (u32 slot = 0; slot < AHEAD; slot++)
     load(slot, group, slot * lanes + lane);
   stage_row<W>(args, first_run, second_run);
-  Terms terms = load_terms(job, first + least(thread_index(), columns - 1));
+  Terms<1> terms = load_terms<1>(job, {0}, first + least(thread_index(), columns - 1));
 
   // A wave's teams go on together, because they exchange sums together.
   u32 earlier_teams = thread_index() % WAVE >> args.lanes_shift;
@@ -198,7 +168,10 @@ template <class W> DEVICE void multiply_vector(const VectorArgs &args, u32 block
   if (u32 column = thread_index(); column < columns) {
     Values<2> both = products[job.paired ? column : column / 2];
     both[0] = !job.paired && column % 2 ? +both[1] : +both[0];
-    finish_column(args, job, first + column, both, terms);
+    f32 result = run_epilogue(job, args.dtype, both, terms)[0];
+    with_float_type(job.dst_type, [&](auto type) {
+      typed<decltype(type)>(job.dst)[first + column] = narrow<decltype(type)>(result);
+    });
   }
 }
 

@@ -163,6 +163,16 @@ impl View {
             && axes.all(|(&size, &stride)| size == 1 || whole(stride))
             && whole(self.offset)
     }
+
+    /// The same for its type's packets.
+    pub(crate) fn is_packed(&self) -> bool {
+        self.has_packed_rows(self.dtype.packet())
+    }
+}
+
+/// Null for an operand that an op does not have.
+pub(crate) fn address_of(view: Option<&View>) -> Result<Address> {
+    view.map_or(Ok(Address(0)), View::address)
 }
 
 #[inline]

@@ -53,6 +53,22 @@ fn one_to_eight_rows() {
     );
 }
 
+/// It takes this many columns to make more tiles than the largest GPU has compute units.
+#[test]
+fn a_few_rows_of_halves_by_a_wide_layer() {
+    for_all(
+        &pairs(&[DType::F16, DType::BF16], &[5, 8]),
+        1,
+        |case, (dtype, m)| {
+            let a = matrices(case, dtype, [1, m, 24], false)?;
+            let b = matrices(case, dtype, [1, 24, 9765], true)?;
+            // Copies are aligned, as a model's tensors are.
+            let (x, weights) = (a.gpu.force_contiguous()?, b.gpu.t()?.force_contiguous()?);
+            check(&x.matmul(&weights.t()?)?, &a, &b)
+        },
+    );
+}
+
 #[test]
 fn more_rows() {
     let transpositions = pairs(&[false, true], &[false, true]);

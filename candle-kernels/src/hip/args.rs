@@ -89,8 +89,12 @@ shared! {
     const STEP_UNARY = 1;
     const STEP_BINARY = 2;
     const STEP_SWAPPED = 3;
-    /// The most outputs of one row's launch.
-    const VECTOR_JOBS = 3;
+    /// The most outputs of a launch that multiplies one input by several matrices.
+    const PRODUCT_JOBS = 3;
+    /// Lines of weights that a block of `panel` takes, and the most rows.
+    const PANEL_SIDE = 32;
+    /// The most independent chains that share a launch.
+    const SMALL_CHAIN_JOBS = 8;
     /// Threads in a block of attention for one query.
     const LONE_BLOCK = 512;
     /// Elements of a key that a thread takes, for a lone query.
@@ -414,12 +418,12 @@ shared! {
         precise: u32,
     }
 
-    /// An input of an epilogue: a vector, a scalar, or if `data` is null one of the products.
-    struct Term { data: Address, dtype: u32, stride: u32, second_product: u32, }
+    /// An input of an epilogue: a matrix, or if `data` is null one of the products.
+    struct Term { data: Address, dtype: u32, row_stride: u32, column_stride: u32, second_product: u32, }
 
     /// One output. If it is `paired` its program takes the products with both matrices, and
     /// otherwise the two are the same. The pitch counts units of 16 bytes.
-    struct VectorJob {
+    struct ProductJob {
         first_block: u32,
         columns: u32,
         pitch: u32,
@@ -441,7 +445,19 @@ shared! {
         lanes_shift: u32,
         /// Pairs of rows of weights that a block takes.
         block_groups: u32,
-        jobs: [VectorJob; 3],
+        jobs: [ProductJob; 3],
+    }
+
+    /// `src` is contiguous. The products are rounded to `dtype`.
+    struct PanelArgs {
+        src: Address,
+        /// What to multiply each row's sums by, or null.
+        scales: Address,
+        dtype: u32,
+        rows: u32,
+        depth: u32,
+        row_tiles: Divisor,
+        jobs: [ProductJob; 3],
     }
 
     /// A sliding window along one spatial dimension.

@@ -62,6 +62,8 @@ operations! {
         Q2K: BYTES, Q3K: BYTES, Q4K: BYTES, Q5K: BYTES, Q6K: BYTES, Q8K: BYTES,
     }
     FloatVector { Weights: UP_TO_F32, }
+    /// By the rows of a tile: half of `PANEL_SIDE`, or all.
+    Panel { Short: UP_TO_F32, Tall: UP_TO_F32, }
     Activations { Bytes: UP_TO_F32, Halves: UP_TO_F32, }
     Experts {
         Starts: BYTES, Dot: UP_TO_F32, Short: UP_TO_F32, Tall: UP_TO_F32, Unaligned: UP_TO_F32,
@@ -134,6 +136,8 @@ families! {
         QUANTIZED_VECTOR: Quantized, VectorArgs, BLOCK;
         FLOAT_VECTOR: FloatVector, VectorArgs, BLOCK;
     }
+    "panel" { PANEL: Panel, PanelArgs, BLOCK; }
+    "quantized_panel" { QUANTIZED_PANEL: Quantized, PanelArgs, BLOCK; }
     "quantized_dot" {
         QUANTIZED_DOT_1: Quantized, LinearArgs, BLOCK;
         QUANTIZED_DOT_4: Quantized, LinearArgs, BLOCK;

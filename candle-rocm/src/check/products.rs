@@ -18,6 +18,7 @@ pub const CHECKS: &[Check] = &[
     Check { name: "dequantize", dtypes: &[DType::F32], loss: 0., run: dequantize },
     Check { name: "quantized matmul", dtypes: &[DType::F32, DType::BF16], loss: QUANTIZED_LOSS, run: quantized },
     Check { name: "fused decode", dtypes: UP_TO_F32, loss: QUANTIZED_LOSS, run: decode },
+    Check { name: "fused linear layers", dtypes: UP_TO_F32, loss: 0., run: linear_layers },
     Check { name: "mixture of experts", dtypes: UP_TO_F32, loss: QUANTIZED_LOSS, run: experts },
 ];
 
@@ -42,6 +43,17 @@ fn few_rows(inputs: &mut Inputs) -> Outputs {
 
 fn many_rows(inputs: &mut Inputs) -> Outputs {
     products(inputs, &[[16, 256, 16], [33, 65, 130]])
+}
+
+fn linear_layers(inputs: &mut Inputs) -> Outputs {
+    let with_bias = |[rows, depth, columns]: [usize; 3]| {
+        let (x, bias) = (inputs.values(&[rows, depth])?, inputs.values(&[columns])?);
+        candle_nn::Linear::new(inputs.values(&[columns, depth])?, Some(bias)).forward(&x)
+    };
+    [[6, 264, 40], [45, 72, 33]]
+        .map(with_bias)
+        .into_iter()
+        .collect()
 }
 
 fn convolutions(inputs: &mut Inputs) -> Outputs {

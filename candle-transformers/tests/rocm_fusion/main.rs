@@ -14,7 +14,9 @@ mod model_file;
 
 mod models;
 mod patterns;
+mod products;
 mod programs;
+mod scene;
 mod window;
 
 use anyhow::{ensure, Result};

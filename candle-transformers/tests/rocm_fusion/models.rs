@@ -6,7 +6,7 @@ use anyhow::Result;
 use candle_core::quantized::GgmlDType;
 use candle_core::{DType, Device, Tensor};
 use candle_nn::{VarBuilder, VarMap};
-use candle_transformers::models::{llama, quantized_llama, quantized_qwen3};
+use candle_transformers::models::{bert, llama, quantized_llama, quantized_qwen3};
 
 const MOST_LAUNCHES_A_LAYER: u64 = 9;
 const PROMPT: [u32; 3] = [5, 1, 7];
@@ -24,6 +24,25 @@ fn sizes(layers: usize, key_heads: usize) -> Decoder {
         key_heads,
         head_width: 16,
     }
+}
+
+/// A new device draws the same weights. With variables, autograd would hold every intermediate.
+fn with_constants<M>(
+    dtype: DType,
+    device: &Device,
+    load: impl Fn(VarBuilder) -> candle_core::Result<M>,
+) -> Result<M> {
+    let variables = VarMap::new();
+    load(VarBuilder::from_varmap(&variables, dtype, device))?;
+    let variables = variables.data().lock().unwrap();
+    let constants = variables
+        .iter()
+        .map(|(name, var)| (name.clone(), var.detach()));
+    Ok(load(VarBuilder::from_tensors(
+        constants.collect(),
+        dtype,
+        device,
+    ))?)
 }
 
 /// The logits of two tokens after a prompt, and the second's launches. The first's may also
@@ -86,22 +105,41 @@ fn so_does_a_quantized_qwen3_layer() -> Result<()> {
 #[test]
 fn so_does_a_llama_layer_in_f16() -> Result<()> {
     assert_few_launches(2e-2, |sizes, device| {
-        // A new device draws the same weights.
-        let (variables, config) = (VarMap::new(), sizes.llama_config());
-        llama::Llama::load(
-            VarBuilder::from_varmap(&variables, DType::F16, device),
-            &config,
-        )?;
-        // With variables, autograd would hold every intermediate.
-        let variables = variables.data().lock().unwrap();
-        let constants = variables
-            .iter()
-            .map(|(name, var)| (name.clone(), var.detach()));
-        let weights = VarBuilder::from_tensors(constants.collect(), DType::F16, device);
-        let model = llama::Llama::load(weights, &config)?;
+        let config = sizes.llama_config();
+        let model = with_constants(DType::F16, device, |weights| {
+            llama::Llama::load(weights, &config)
+        })?;
         let mut cache = llama::Cache::new(true, DType::F16, &config, device)?;
         Ok(Box::new(move |tokens, position| {
             model.forward(tokens, position, &mut cache)
         }))
     })
+}
+
+#[test]
+fn a_bert_layer_on_a_short_text_takes_at_most_eight() -> Result<()> {
+    const LAYERS: usize = 5;
+    let embed = |layers, fuses| -> Result<_> {
+        let config = bert::Config {
+            vocab_size: 16,
+            hidden_size: 32,
+            num_hidden_layers: layers,
+            num_attention_heads: 2,
+            intermediate_size: 48,
+            ..bert::Config::default()
+        };
+        let device = device(fuses);
+        let model = with_constants(DType::F32, &device, |weights| {
+            bert::BertModel::load(weights, &config)
+        })?;
+        let ids = Tensor::arange(0u32, 11, &device)?.unsqueeze(0)?;
+        let (types, before) = (ids.zeros_like()?, launches(&device));
+        let embeddings = values(&model.forward(&ids, &types, None)?)?;
+        Ok((embeddings, launches(&device) - before))
+    };
+    let ((_, fewer), (embeddings, more)) = (embed(1, true)?, embed(1 + LAYERS, true)?);
+    let a_layer = (more - fewer).div_ceil(LAYERS as u64);
+    println!("{a_layer} launches a layer");
+    assert!(a_layer <= 8, "{a_layer} launches a layer");
+    agree(&embeddings, &embed(1 + LAYERS, false)?.0, 1e-4)
 }

@@ -1,124 +1,12 @@
-//! Each rule's pattern: undisturbed, it takes few launches. With its inputs overwritten or its
-//! intermediates kept at random, it still gives what the single ops give.
+//! Each rule's pattern.
 
-use crate::harness::judge::epsilon;
-use crate::harness::{for_all, pairs, Case};
-use crate::{agree, device, launches, random, values, FLOATS};
-use anyhow::{ensure, Result};
-use candle_core::quantized::{GgmlDType, QMatMul, QTensor};
-use candle_core::{DType, Device, Module, Tensor, D};
+use crate::scene::{check, check_accuracy, Scene};
+use crate::FLOATS;
+use anyhow::Result;
+use candle_core::{DType, Module, Tensor, D};
 use candle_nn::{ops, rotary_emb, GroupNorm, LayerNorm};
 use candle_transformers::utils::{build_additive_causal_mask, build_causal_mask, repeat_kv};
-use rand::rngs::StdRng;
-use rand::{Rng, SeedableRng};
-
-struct Scene {
-    rng: StdRng,
-    device: Device,
-    dtype: DType,
-    is_disturbed: bool,
-    inputs: Vec<Tensor>,
-    kept: Vec<Tensor>,
-    /// Launches before the pattern began.
-    earlier: u64,
-}
-
-impl Scene {
-    fn input(&mut self, dims: &[usize]) -> Result<Tensor> {
-        // Through the type under test, so that the f64 reference has the same inputs.
-        let (dtype, device) = (self.dtype, &self.device);
-        let input = random(&mut self.rng, dims, dtype, device)?;
-        let input = if device.is_cpu() {
-            input.to_dtype(DType::F64)?
-        } else {
-            input
-        };
-        self.inputs.push(input.clone());
-        Ok(input)
-    }
-
-    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
-        choices[self.rng.random_range(0..choices.len())]
-    }
-
-    fn begin(&mut self) {
-        if self.device.is_rocm() {
-            self.earlier = launches(&self.device);
-        }
-    }
-
-    /// Every intermediate passes through here.
-    fn step(&mut self, result: candle_core::Result<Tensor>) -> Result<Tensor> {
-        let result = result?;
-        match self.rng.random_range(0..12) {
-            _ if !self.is_disturbed => {}
-            0 => self.kept.push(result.clone()),
-            1 => self.device.as_rocm_device()?.flush()?,
-            2 => result.narrow(D::Minus1, 0, 1)?.zero_set()?,
-            3 | 4 => {
-                let input = &self.inputs[self.rng.random_range(0..self.inputs.len())];
-                input.narrow(D::Minus1, 0, 1)?.one_set()?;
-            }
-            _ => {}
-        }
-        Ok(result)
-    }
-}
-
-type Pattern = fn(&mut Scene) -> Result<Tensor>;
-
-/// The result and all that was kept, and the launches.
-fn play(
-    pattern: Pattern,
-    seed: u64,
-    dtype: DType,
-    device: Device,
-    is_disturbed: bool,
-) -> Result<(Vec<Vec<f64>>, u64)> {
-    let rng = StdRng::seed_from_u64(seed);
-    let (inputs, kept) = Default::default();
-    let mut scene = Scene {
-        rng,
-        device,
-        dtype,
-        is_disturbed,
-        inputs,
-        kept,
-        earlier: 0,
-    };
-    let result = pattern(&mut scene)?;
-    let seen = [&result]
-        .into_iter()
-        .chain(&scene.kept)
-        .map(values)
-        .collect::<Result<_>>()?;
-    let earlier = scene.earlier;
-    scene.begin();
-    Ok((seen, scene.earlier - earlier))
-}
-
-/// `noise` is how far apart two right results may be in f32, for a largest value of one.
-fn check(pattern: Pattern, most_launches: u64, noise: f64, cases: u64) {
-    let check = |case: &mut Case, (dtype, is_disturbed)| {
-        let seed = case.rng.random();
-        let (fused, launches) = play(pattern, seed, dtype, device(true), is_disturbed)?;
-        let (eager, _) = play(pattern, seed, dtype, device(false), is_disturbed)?;
-        ensure!(
-            is_disturbed || launches <= most_launches,
-            "{launches} launches"
-        );
-        let tolerance = if noise == 0. {
-            0.
-        } else {
-            noise + 4. * epsilon(dtype)
-        };
-        fused
-            .iter()
-            .zip(&eager)
-            .try_for_each(|(fused, eager)| agree(fused, eager, tolerance))
-    };
-    for_all(&pairs(&FLOATS, &[false, true, true]), cases, check);
-}
+use rand::Rng;
 
 fn attend(scene: &mut Scene) -> Result<Tensor> {
     let (batch, group, size) = (
@@ -180,23 +68,7 @@ fn attention() {
 
 #[test]
 fn attention_is_no_less_accurate() {
-    for_all(&FLOATS, 6, |case, dtype| {
-        let seed = case.rng.random();
-        let result =
-            |device| Ok::<_, anyhow::Error>(play(attend, seed, dtype, device, false)?.0.remove(0));
-        let exact = result(Device::Cpu)?;
-        let error = |got: Vec<f64>| {
-            let squares = got.iter().zip(&exact).map(|(a, b)| (a - b).powi(2));
-            (squares.sum::<f64>() / exact.len() as f64).sqrt()
-        };
-        let (fused, eager) = (error(result(device(true))?), error(result(device(false))?));
-        // Sums in another order differ by roundings of f32.
-        ensure!(
-            fused <= eager + 2. * epsilon(DType::F32),
-            "{fused} against {eager}"
-        );
-        Ok(())
-    });
+    check_accuracy(attend, &FLOATS, 6);
 }
 
 #[test]
@@ -318,53 +190,4 @@ fn normed_heads_and_tables_of_halves() {
         Ok(Tensor::cat(&[q?, k?], 1)?)
     };
     check(turn, 1, 1e-5, 3);
-}
-
-/// A norm, three products with a bias on one, then a gated pair, then a product and a residual.
-fn decode(scene: &mut Scene, format: Option<GgmlDType>) -> Result<Tensor> {
-    const WIDTH: usize = 256;
-    let odd = scene.pick(&[1, 7, 40]);
-    let (x, gain, bias) = (
-        scene.input(&[1, 1, WIDTH])?,
-        scene.input(&[WIDTH])?,
-        scene.input(&[odd])?,
-    );
-    let layers = [odd, 24, 9, WIDTH, WIDTH, WIDTH].map(|columns| {
-        let weights = (scene.input(&[columns, WIDTH])? / 16.)?;
-        scene.inputs.push(weights.clone());
-        Ok(match format {
-            Some(format) => QMatMul::from_qtensor(QTensor::quantize(&weights, format)?)?,
-            None => QMatMul::Tensor(weights),
-        })
-    });
-    let layers = layers.into_iter().collect::<Result<Vec<_>>>()?;
-    scene.begin();
-
-    let normed = scene.step(ops::rms_norm(&x, &gain, 1e-5))?;
-    let biased = scene
-        .step(layers[0].forward(&normed))?
-        .broadcast_add(&bias)?;
-    let others = [layers[1].forward(&normed)?, layers[2].forward(&normed)?];
-    scene.kept.extend(others.into_iter().chain([biased]));
-    let gate = scene.step(layers[3].forward(&x))?;
-    let gate = scene.step(gate.silu())?;
-    let up = scene.step(layers[4].forward(&x))?;
-    let hidden = scene.step(gate * up)?;
-    Ok((scene.step(layers[5].forward(&hidden))? + x)?)
-}
-
-#[test]
-fn one_row_of_floats() {
-    check(|scene| decode(scene, None), 3, 1e-5, 2);
-}
-
-#[test]
-fn one_row_of_quantized_weights() {
-    use GgmlDType::*;
-    let pattern = |scene: &mut Scene| {
-        let format = scene.pick(&[Q4_0, Q5_1, Q8_0, Q3K, Q4K, Q6K]);
-        decode(scene, Some(format))
-    };
-    // A rounding of f32 may move one activation by a level, of which there are 127.
-    check(pattern, 3, 1e-3, 2);
 }

@@ -2,9 +2,10 @@
 
 use super::{wide, Kernel, Launcher};
 use crate::op::MAX_POSITIONS;
+use crate::view::address_of;
 use crate::{Attention, AttentionInputs, DType, Error, Operation, Result, View};
 use candle_kernels::hip::args::{
-    Address, AttentionArgs, Divisor, Heads, WideDivisor, ATTENTION_NARROWEST, ATTENTION_SHARES,
+    AttentionArgs, Divisor, Heads, WideDivisor, ATTENTION_NARROWEST, ATTENTION_SHARES,
     ATTENTION_WIDTH, BLOCK, LONE_BLOCK, QUERY_ELEMENTS,
 };
 use candle_kernels::hip::table::{self, Attend, AttendFew, AttendOne, MergeAttention};
@@ -50,7 +51,7 @@ impl Launcher<'_> {
         dst: &View,
     ) -> Result<()> {
         let mut packed = |view| {
-            let usable = View::has_packed_rows(view, dst.dtype.packet());
+            let usable = View::is_packed(view);
             self.copy_unless(usable || view.count() == 0, view)
         };
         let (q, k, v) = (packed(inputs.q)?, packed(inputs.k)?, packed(inputs.v)?);
@@ -112,15 +113,15 @@ impl Launcher<'_> {
             keys: heads(&k)?,
             values: heads(&v)?,
             mask: mask.as_deref().map_or(Ok(Heads::default()), heads)?,
-            fill: address(inputs.fill)?,
-            slopes: address(slopes.as_deref())?,
-            query_starts: address(query_starts.as_deref())?,
-            key_starts: address(key_starts.as_deref())?,
-            pages: address(pages.as_deref())?,
-            ranges: address(ranges.as_deref())?,
+            fill: address_of(inputs.fill)?,
+            slopes: address_of(slopes.as_deref())?,
+            query_starts: address_of(query_starts.as_deref())?,
+            key_starts: address_of(key_starts.as_deref())?,
+            pages: address_of(pages.as_deref())?,
+            ranges: address_of(ranges.as_deref())?,
             fault: self.fault,
-            partials: address(partials.as_ref())?,
-            softmaxes: address(softmaxes.as_ref())?,
+            partials: address_of(partials.as_ref())?,
+            softmaxes: address_of(softmaxes.as_ref())?,
             row_tiles: WideDivisor::new(plan.row_tiles),
             key_heads: WideDivisor::new(k.dims[1]),
             splits: WideDivisor::new(plan.splits),
@@ -217,8 +218,4 @@ fn heads(view: &View) -> Result<Heads> {
         data: view.address()?,
         strides: wide(&view.strides),
     })
-}
-
-fn address(view: Option<&View>) -> Result<Address> {
-    view.map_or(Ok(Address(0)), View::address)
 }

@@ -115,12 +115,11 @@ impl Launcher<'_> {
         self.copy(&rounded, dst)
     }
 
-    /// Points `args` at the converted activations and their scales, which it returns to be kept.
+    /// The converted rows, and their scales.
     pub(super) fn convert_activations(
         &mut self,
         form: Activations,
         src: &View,
-        args: &mut LinearArgs,
     ) -> Result<[View; 2]> {
         let (dtype, scales, threads) = match form {
             Activations::Bytes => (DType::U8, 2 * src.count() / RUN, src.count() / RUN),
@@ -130,19 +129,30 @@ impl Launcher<'_> {
             self.scratch(dtype, &src.dims),
             self.scratch(DType::F32, &[scales]),
         ];
-        (args.src, args.scales) = (converted[0].address()?, converted[1].address()?);
         let conversion = ActivationArgs {
-            dst: args.src,
-            scales: args.scales,
+            dst: converted[0].address()?,
+            scales: converted[1].address()?,
             src: src.address()?,
             count: src.count() as u64,
-            length: args.depth,
+            length: src.dims[1] as u32,
         };
         self.launch(
             &self.kernel(table::ACTIVATIONS, form, src.dtype)?,
             threads,
             &conversion,
         )?;
+        Ok(converted)
+    }
+
+    /// Points `args` at the converted activations and their scales, which it returns to be kept.
+    pub(super) fn convert_for(
+        &mut self,
+        args: &mut LinearArgs,
+        form: Activations,
+        src: &View,
+    ) -> Result<[View; 2]> {
+        let converted = self.convert_activations(form, src)?;
+        (args.src, args.scales) = (converted[0].address()?, converted[1].address()?);
         Ok(converted)
     }
 
@@ -173,7 +183,7 @@ impl Launcher<'_> {
                     2..=4 => table::QUANTIZED_DOT_4,
                     _ => table::QUANTIZED_DOT_8,
                 };
-                let activations = self.convert_activations(Activations::Bytes, src, &mut args)?;
+                let activations = self.convert_for(&mut args, Activations::Bytes, src)?;
                 (
                     self.kernel(family, format.kernel(), DType::U8)?,
                     format.unit_weights(),

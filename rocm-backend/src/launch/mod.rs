@@ -5,6 +5,7 @@ mod chain;
 mod conv;
 mod copy;
 mod dequantize;
+mod epilogue;
 mod few_rows;
 mod indexing;
 pub mod joint;
@@ -12,6 +13,7 @@ mod linear;
 mod map;
 mod matmul;
 mod normalize;
+mod panel;
 mod prefill;
 mod random;
 mod reduce;
@@ -19,6 +21,7 @@ mod resample;
 mod rope;
 mod small_chains;
 mod sort;
+mod stored_product;
 #[cfg(test)]
 mod tests;
 mod tiled_gemm;
@@ -26,10 +29,10 @@ mod together;
 mod vector;
 
 pub use chain::suits_chain;
-pub use rope::is_packed;
+pub use epilogue::{EpilogueInput, ProductOutput};
 pub use small_chains::SmallChains;
+pub use stored_product::{Input, StoredProduct};
 pub use together::Together;
-pub use vector::{is_aligned_row, EpilogueInput, Row, RowOutput, RowProduct};
 
 use crate::gpu::{Counters, Gpu, Queue};
 use crate::memory::Packing;
@@ -81,8 +84,11 @@ struct Kernel<A>(Instance, PhantomData<fn(A)>);
 impl Launcher<'_> {
     pub fn run(&mut self, op: &Op) -> Result<()> {
         let out = &op.output;
-        if let Some(product) = RowProduct::of(op).filter(|product| product.format.is_some()) {
-            return self.multiply_row(Row(product.row, None), &[RowOutput::plain(product, out)]);
+        if let Some(product) =
+            StoredProduct::of(op, &self.gpu.info).filter(StoredProduct::pays_alone)
+        {
+            let input = Input(product.input, None);
+            return self.multiply_stored(input, &[ProductOutput::plain(product, out)]);
         }
         match (op.kind, &op.inputs[..]) {
             // Ids that point into an empty destination are still reported.

@@ -69,7 +69,7 @@ impl Launcher<'_> {
                 } else {
                     table::QUANTIZED_TILED_SHORT
                 };
-                let activations = self.convert_activations(Activations::Halves, src, &mut args)?;
+                let activations = self.convert_for(&mut args, Activations::Halves, src)?;
                 (
                     self.kernel(family, format.kernel(), DType::U8)?,
                     Some(activations),

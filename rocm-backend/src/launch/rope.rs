@@ -1,13 +1,10 @@
 //! Rotary position embeddings.
 
 use super::{wide, Launcher};
+use crate::view::address_of;
 use crate::{Result, Rope, View};
-use candle_kernels::hip::args::{Address, RopeArgs, WideDivisor};
+use candle_kernels::hip::args::{RopeArgs, WideDivisor};
 use candle_kernels::hip::table;
-
-pub fn is_packed(view: &View) -> bool {
-    view.has_packed_rows(view.dtype.packet())
-}
 
 /// A thread turns `packet` pairs.
 pub fn rope_args(
@@ -17,7 +14,7 @@ pub fn rope_args(
     packet: usize,
 ) -> Result<RopeArgs> {
     Ok(RopeArgs {
-        gain: norm.map_or(Ok(Address(0)), |(gain, _)| gain.address())?,
+        gain: address_of(norm.map(|(gain, _)| gain))?,
         epsilon: norm.map_or(0.0, |(_, epsilon)| epsilon),
         cos_type: cos.dtype as u32,
         sin_type: sin.dtype as u32,
@@ -50,7 +47,7 @@ impl Launcher<'_> {
         let cos = self.copy_unless(dense(cos), cos)?;
         let sin = self.copy_unless(dense(sin), sin)?;
         let inputs = [&*src, &cos, &sin];
-        let (family, packet) = match inputs.into_iter().chain([dst]).all(is_packed) {
+        let (family, packet) = match inputs.into_iter().chain([dst]).all(View::is_packed) {
             true => (table::ROPE, dst.dtype.packet()),
             false => (table::ROPE_UNALIGNED, 1),
         };

@@ -4,16 +4,14 @@ use super::Launcher;
 use crate::op::Chain;
 use crate::{DType, Kind, Op, Result, View};
 use arrayvec::ArrayVec;
-use candle_kernels::hip::args::{Cycle, Divisor, SmallChainsArgs, BLOCK};
+use candle_kernels::hip::args::{Cycle, Divisor, SmallChainsArgs, BLOCK, SMALL_CHAIN_JOBS};
 use candle_kernels::hip::table;
 
-/// As many as [`SmallChainsArgs`] holds.
-const MOST_CHAINS: usize = 8;
 /// With more, an element a thread costs more than a launch.
 const MOST_ELEMENTS: usize = 1 << 16;
 
 #[derive(Default)]
-pub struct SmallChains<'a>(ArrayVec<(&'a Op, Chain), MOST_CHAINS>);
+pub struct SmallChains<'a>(ArrayVec<(&'a Op, Chain), { SMALL_CHAIN_JOBS as usize }>);
 
 /// After how many elements the view repeats, if it is contiguous but for leading broadcasts.
 fn period(view: &View) -> Option<usize> {

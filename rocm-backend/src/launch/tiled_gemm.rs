@@ -11,7 +11,7 @@ const TURNED_BYTES: usize = 8;
 
 /// For lines whose last dimension is the depth. `None` if they cannot be loaded in packets.
 fn needs_turning(lines: &View) -> Option<bool> {
-    if lines.has_packed_rows(lines.dtype.packet()) {
+    if lines.is_packed() {
         return Some(false);
     }
     let across = lines.clone().transposed(2, 3);

@@ -1,9 +1,9 @@
 //! Independent ropes and copies in one launch.
 
 use super::joint::{collapse, spans_of};
-use super::rope::{is_packed, rope_args};
+use super::rope::rope_args;
 use super::Launcher;
-use crate::{DType, Kind, Op, Result, Rope};
+use crate::{DType, Kind, Op, Result, Rope, View};
 use arrayvec::ArrayVec;
 use candle_kernels::hip::args::{
     Divisor, RowCopy, TogetherArgs, BLOCK, MAP_ELEMENTS, TOGETHER_COPIES, TOGETHER_ROPES,
@@ -57,7 +57,7 @@ impl<'a> Together<'a> {
             Kind::Rope(pairs) | Kind::NormedRope(pairs, _) if !self.ropes.is_full() => {
                 let kernel = (pairs, op.output.dtype);
                 let joins = self.kernel.is_none_or(|chosen| chosen == kernel)
-                    && op.inputs.iter().chain([&op.output]).all(is_packed)
+                    && op.inputs.iter().chain([&op.output]).all(View::is_packed)
                     && can_join();
                 if joins {
                     self.kernel = Some(kernel);

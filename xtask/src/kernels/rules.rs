@@ -12,11 +12,12 @@ struct Rule {
 
 const TILED: &[&str] = &[
     "gemm_",
+    "panel_",
     "experts_short",
     "experts_tall",
     "experts_unaligned",
 ];
-const QUANTIZED_TILED: &[&str] = &["quantized_tiled"];
+const QUANTIZED_TILED: &[&str] = &["quantized_tiled", "quantized_panel"];
 const ATTENTION: &[&str] = &["attend_head", "attend_few"];
 const WMMA: &[&str] = &["gfx11", "gfx120"];
 const CDNA: &[&str] = &["gfx908", "gfx90a", "gfx942", "gfx950"];

@@ -100,6 +100,15 @@ fn wide_and_deep() {
     });
 }
 
+/// Too deep for one block, and too narrow to fill the GPU with blocks of their own columns.
+#[test]
+fn narrow_and_deeper() {
+    for_all(&TYPES[3..], 1, |case, dtype| {
+        let (float, rows) = (case.pick(&ACTIVATIONS), case.pick(&[9, 33]));
+        check_shape(case, (dtype, float), rows, (3, 4096 + dtype.block_size()))
+    });
+}
+
 /// Even shared out over the whole GPU, the depth leaves each thread several blocks.
 #[test]
 fn a_very_long_depth() {

@@ -1,10 +1,10 @@
 //! Finds later ops that can share a launch with the window's first.
 
 mod independent;
-mod row;
+mod products;
 
 use super::Window;
-use crate::launch::{Launcher, Row, RowOutput, SmallChains, Together};
+use crate::launch::{Input, Launcher, ProductOutput, SmallChains, Together};
 use crate::Result;
 use smallvec::SmallVec;
 
@@ -23,20 +23,20 @@ pub struct Group<'a> {
     reason = "a launch makes no heap allocation"
 )]
 enum Work<'a> {
-    Row(Row<'a>, SmallVec<[RowOutput<'a>; 3]>),
+    Products(Input<'a>, SmallVec<[ProductOutput<'a>; 3]>),
     SmallChains(SmallChains<'a>),
     Together(Together<'a>),
 }
 
 pub fn find(window: &Window) -> Option<Group<'_>> {
-    let group = row::find(window).or_else(|| independent::find(window));
+    let group = products::find(window).or_else(|| independent::find(window));
     group.filter(|group| group.members.len() > 1)
 }
 
 impl Group<'_> {
     pub fn launch(&self, launcher: &mut Launcher) -> Result<()> {
         match &self.work {
-            Work::Row(row, outputs) => launcher.multiply_row(*row, outputs),
+            Work::Products(input, outputs) => launcher.multiply_stored(*input, outputs),
             Work::SmallChains(ops) => launcher.run_small_chains(ops),
             Work::Together(ops) => launcher.run_together(ops),
         }

@@ -23,7 +23,7 @@ fn skip_source(window: &mut Window, at: usize, input: usize) -> Option<()> {
         _ => scaling(source).filter(|_| input != VALUES)?,
     };
     let view = seen_through(&op.inputs[input], &source.inputs[0])?;
-    view.has_packed_rows(view.dtype.packet()).then_some(())?;
+    view.is_packed().then_some(())?;
     let mut fused = op.clone();
     fused.inputs[input] = view;
     if let Kind::Attend(attention, _) = &mut fused.kind {

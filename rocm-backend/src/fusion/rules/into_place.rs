@@ -2,7 +2,6 @@
 
 use crate::fusion::regions::{destinations, seen_through};
 use crate::fusion::Window;
-use crate::launch::is_packed;
 use crate::{Kind, Op};
 
 pub fn apply(window: &mut Window, at: usize) -> Option<()> {
@@ -19,7 +18,7 @@ pub fn apply(window: &mut Window, at: usize) -> Option<()> {
     )?;
     let fits = match source.kind {
         Kind::Rope(_) => output.strides[3] == 1,
-        Kind::NormedRope(..) => is_packed(&output),
+        Kind::NormedRope(..) => output.is_packed(),
         _ => output.clone().transposed(1, 2).is_whole(),
     };
     let fused = fits.then(|| Op {

@@ -2,8 +2,7 @@
 
 use crate::fusion::regions::seen_through;
 use crate::fusion::Window;
-use crate::launch::is_packed;
-use crate::{Kind, Normalize};
+use crate::{Kind, Normalize, View};
 
 /// A head's threads add their squares within the narrowest wave.
 const MOST_LANES: usize = 32;
@@ -40,7 +39,7 @@ pub fn apply(window: &mut Window, at: usize) -> Option<()> {
         .inputs
         .iter()
         .chain([&fused.output])
-        .all(is_packed)
+        .all(View::is_packed)
         .then_some(())?;
     window.replace(at, fused, &[early])
 }

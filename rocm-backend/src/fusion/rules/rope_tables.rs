@@ -2,8 +2,7 @@
 
 use crate::fusion::regions::seen_through;
 use crate::fusion::Window;
-use crate::launch::is_packed;
-use crate::{DType, Kind};
+use crate::{DType, Kind, View};
 
 pub fn apply(window: &mut Window, at: usize) -> Option<()> {
     let op = window.op(at)?;
@@ -22,6 +21,7 @@ fn skip_cast(window: &mut Window, at: usize, table: usize) -> Option<()> {
         && cast.output.is_whole()
         && matches!(cast.inputs[0].dtype, DType::F16 | DType::BF16);
     let mut fused = widens.then(|| rope.clone())?;
-    fused.inputs[table] = seen_through(&rope.inputs[table], &cast.inputs[0]).filter(is_packed)?;
+    fused.inputs[table] =
+        seen_through(&rope.inputs[table], &cast.inputs[0]).filter(View::is_packed)?;
     window.bypass(at, fused, early)
 }

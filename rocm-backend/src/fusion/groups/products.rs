@@ -1,43 +1,42 @@
-//! The products of one row, with the RMS norm that makes the row and the ops on their results.
+//! The products of one input with the ops on their results, and the RMS norm that makes a lone row.
 
 use super::{Group, Members, Window, Work, REACH};
-use crate::launch::joint::{collapse, spans_of};
-use crate::launch::{is_aligned_row, EpilogueInput, Row, RowOutput, RowProduct};
+use crate::launch::{EpilogueInput, Input, ProductOutput, StoredProduct};
 use crate::op::Chain;
-use crate::{Kind, Normalize, Op, View};
+use crate::{GpuInfo, Kind, Normalize, Op, View};
 use arrayvec::ArrayVec;
 use smallvec::SmallVec;
 
 #[derive(Clone, Copy)]
 struct Found<'a> {
     at: usize,
-    product: RowProduct<'a>,
+    product: StoredProduct<'a>,
     output: &'a View,
 }
 
 pub fn find(window: &Window) -> Option<Group<'_>> {
-    let first = window.op(0)?;
-    let (row, mut products, norm): (_, SmallVec<[Found; 4]>, &[usize]) = match RowProduct::of(first)
-    {
-        Some(product) => {
-            let found = Found {
-                at: 0,
-                product,
-                output: &first.output,
-            };
-            let others = products_of(window, product.row, &[]);
-            (
-                Row(product.row, None),
-                [found].into_iter().chain(others).collect(),
-                &[],
-            )
-        }
-        None => (
-            normed_row(first)?,
-            products_of(window, &first.output, &[0]).collect(),
-            &[0],
-        ),
-    };
+    let (first, gpu) = (window.op(0)?, &window.pending(0)?.submitter.gpu.info);
+    let (input, mut products, norm): (_, SmallVec<[Found; 4]>, &[usize]) =
+        match StoredProduct::of(first, gpu) {
+            Some(product) => {
+                let found = Found {
+                    at: 0,
+                    product,
+                    output: &first.output,
+                };
+                let others = products_of(window, gpu, product.input, &[]);
+                (
+                    Input(product.input, None),
+                    [found].into_iter().chain(others).collect(),
+                    &[],
+                )
+            }
+            None => (
+                normed_row(first)?,
+                products_of(window, gpu, &first.output, &[0]).collect(),
+                &[0],
+            ),
+        };
     if !norm.is_empty()
         && (products.is_empty() || first.output.buffer.references() != products.len() + 1)
     {
@@ -57,7 +56,7 @@ pub fn find(window: &Window) -> Option<Group<'_>> {
                 (output, used)
             }
             None => (
-                RowOutput::plain(next.product, next.output),
+                ProductOutput::plain(next.product, next.output),
                 [next.at].into_iter().collect(),
             ),
         };
@@ -66,11 +65,12 @@ pub fn find(window: &Window) -> Option<Group<'_>> {
     }
     Some(Group {
         members,
-        work: Work::Row(row, outputs),
+        work: Work::Products(input, outputs),
     })
 }
 
-fn normed_row(op: &Op) -> Option<Row<'_>> {
+fn normed_row(op: &Op) -> Option<Input<'_>> {
+    let is_aligned_row = |view: &View| view.dims.last() == Some(&view.count()) && view.is_packed();
     match (op.kind, &op.inputs[..]) {
         (
             Kind::Normalize {
@@ -78,22 +78,30 @@ fn normed_row(op: &Op) -> Option<Row<'_>> {
                 epsilon,
             },
             [row, gain],
-        ) if is_aligned_row(row) && is_aligned_row(gain) => Some(Row(row, Some((gain, epsilon)))),
+        ) if is_aligned_row(row) && is_aligned_row(gain) => Some(Input(row, Some((gain, epsilon)))),
         _ => None,
     }
 }
 
 fn products_of<'a>(
     window: &'a Window,
-    row: &'a View,
+    gpu: &'a GpuInfo,
+    input: &'a View,
     sources: &'a [usize],
 ) -> impl Iterator<Item = Found<'a>> {
-    let elements = |view: &View| (view.dtype, view.offset, view.count());
+    let elements = |view: &View| {
+        (
+            view.dtype,
+            view.offset,
+            view.count(),
+            view.dims.last().copied(),
+        )
+    };
     window.after(0).take(REACH).filter_map(move |(at, op)| {
         op.inputs
             .first()
-            .filter(|lhs| lhs.buffer == row.buffer && elements(lhs) == elements(row))?;
-        let product = RowProduct::of(op)?;
+            .filter(|lhs| lhs.buffer == input.buffer && elements(lhs) == elements(input))?;
+        let product = StoredProduct::of(op, gpu)?;
         window.is_ready(at, sources).then_some(Found {
             at,
             product,
@@ -107,14 +115,14 @@ fn with_epilogue<'a>(
     window: &'a Window,
     first: Found<'a>,
     products: &[Found<'a>],
-) -> Option<(usize, RowOutput<'a>, ArrayVec<usize, 2>)> {
+) -> Option<(usize, ProductOutput<'a>, ArrayVec<usize, 2>)> {
     let is_only_reader = |view: &View, found: &Found| {
         view.buffer == found.output.buffer && view.buffer.references() == 2 && view.is_whole()
     };
     let mut later = window.after(first.at).take(REACH);
     let (at, op) =
         later.find(|(_, op)| op.inputs.iter().any(|view| is_only_reader(view, &first)))?;
-    let mut output = RowOutput {
+    let mut output = ProductOutput {
         products: ArrayVec::new(),
         epilogue: Chain::of(op).filter(|_| op.output.is_contiguous())?,
         inputs: ArrayVec::new(),
@@ -129,13 +137,7 @@ fn with_epilogue<'a>(
                 EpilogueInput::Product(used.len() - 1)
             }
             Some(_) => return None,
-            None => match collapse(spans_of([view], view.rank()))[..] {
-                [] => EpilogueInput::Memory(view, 0),
-                [span] if span.strides[0] <= 1 => {
-                    EpilogueInput::Memory(view, span.strides[0] as u32)
-                }
-                _ => return None,
-            },
+            None => EpilogueInput::beside(&first.product, view)?,
         };
         output.inputs.push(input);
     }

@@ -1,0 +1,172 @@
+//! Products with stored weights that share a launch with the ops around them.
+
+use crate::harness::gpu;
+use crate::scene::{check, check_accuracy, Scene};
+use crate::{device, values};
+use anyhow::Result;
+use candle_core::quantized::{GgmlDType, QMatMul, QTensor};
+use candle_core::{DType, Module, Tensor};
+use candle_nn::ops;
+
+const ONE_ROW: [usize; 3] = [1, 1, 256];
+
+/// A norm, three products with a bias on one, then a gated pair, then a product and a residual.
+fn layer(scene: &mut Scene, format: Option<GgmlDType>, shape: [usize; 3]) -> Result<Tensor> {
+    let width = shape[2];
+    let odd = scene.pick(&[1, 7, 40]);
+    let (x, gain, bias) = (
+        scene.input(&shape)?,
+        scene.input(&[width])?,
+        scene.input(&[odd])?,
+    );
+    let layers = [odd, 24, 9, width, width, width].map(|columns| {
+        let weights = (scene.input(&[columns, width])? / 16.)?;
+        scene.inputs.push(weights.clone());
+        Ok(match format {
+            Some(format) => QMatMul::from_qtensor(QTensor::quantize(&weights, format)?)?,
+            None => QMatMul::Tensor(weights),
+        })
+    });
+    let layers = layers.into_iter().collect::<Result<Vec<_>>>()?;
+    scene.begin();
+
+    let normed = scene.step(ops::rms_norm(&x, &gain, 1e-5))?;
+    let biased = scene
+        .step(layers[0].forward(&normed))?
+        .broadcast_add(&bias)?;
+    let others = [layers[1].forward(&normed)?, layers[2].forward(&normed)?];
+    scene.kept.extend(others.into_iter().chain([biased]));
+    let gate = scene.step(layers[3].forward(&x))?;
+    let gate = scene.step(gate.silu())?;
+    let up = scene.step(layers[4].forward(&x))?;
+    let hidden = scene.step(gate * up)?;
+    Ok((scene.step(layers[5].forward(&hidden))? + x)?)
+}
+
+#[test]
+fn one_row_of_floats() {
+    check(|scene| layer(scene, None, ONE_ROW), 3, 1e-5, 2);
+}
+
+#[test]
+fn one_row_of_quantized_weights() {
+    use GgmlDType::*;
+    let pattern = |scene: &mut Scene| {
+        let format = scene.pick(&[Q4_0, Q5_1, Q8_0, Q3K, Q4K, Q6K]);
+        layer(scene, Some(format), ONE_ROW)
+    };
+    // A rounding of f32 may move one activation by a level, of which there are 127.
+    check(pattern, 3, 1e-3, 2);
+}
+
+/// On both sides of the tiles' edges.
+const SEVERAL_ROWS: [usize; 6] = [2, 7, 16, 17, 32, 35];
+
+/// On gfx90a, halves in a few rows or columns stay apart from the ops after them.
+fn most_launches(fused: u64, apart: u64) -> u64 {
+    match gpu().as_rocm_device().unwrap().arch() {
+        "gfx90a" => apart,
+        _ => fused,
+    }
+}
+
+#[test]
+fn several_rows_of_floats() {
+    let pattern = |scene: &mut Scene| {
+        let (batch, rows) = (scene.pick(&[1, 2]), scene.pick(&SEVERAL_ROWS));
+        let width = scene.pick(&[8, 40, 72]);
+        layer(scene, None, [batch, rows, width])
+    };
+    check(pattern, most_launches(4, 10), 1e-5, 3);
+}
+
+#[test]
+fn several_rows_of_quantized_weights() {
+    use GgmlDType::*;
+    let pattern = |scene: &mut Scene| {
+        let (format, width) =
+            scene.pick(&[(Q4_0, 32), (Q5_1, 96), (Q8_0, 160), (Q3K, 256), (Q6K, 256)]);
+        let rows = scene.pick(&[9, 32, 35]);
+        layer(scene, Some(format), [1, rows, width])
+    };
+    // The norm, and a conversion of the rows for each of the three launches of products.
+    check(pattern, 7, 1e-5, 2);
+}
+
+/// Rows that start inside their buffer, by some of the columns of a wider matrix.
+fn product_of_parts(
+    scene: &mut Scene,
+    operand: fn(&mut Scene, &[usize]) -> Result<Tensor>,
+) -> Result<Tensor> {
+    let (rows, columns) = (scene.pick(&SEVERAL_ROWS), scene.pick(&[1, 15, 32, 33]));
+    let depth = scene.pick(&[8, 64, 136, 264, 520, 776]);
+    let x = operand(scene, &[rows + 1, depth])?.narrow(0, 1, rows)?;
+    let weights = operand(scene, &[columns + 2, depth + 8])?;
+    let weights = weights.narrow(0, 1, columns)?.narrow(1, 8, depth)?;
+    let term = match scene.pick(&[0, 1, 2, 3]) {
+        0 => scene.input(&[1])?,
+        1 => scene.input(&[columns])?,
+        2 => scene.input(&[rows, 1])?,
+        _ => scene
+            .input(&[rows, 2 * columns - 1])?
+            .narrow(1, columns - 1, columns)?,
+    };
+    scene.begin();
+    let product = scene.step(x.matmul(&weights.t()?))?;
+    let scaled = scene.step(product * 0.03125)?;
+    Ok(term.broadcast_sub(&scaled)?)
+}
+
+/// Sums of whole numbers are exact in any order, and these are too large for halves to hold.
+#[test]
+fn products_and_their_terms_round_where_the_single_ops_do() {
+    fn whole_numbers(scene: &mut Scene, dims: &[usize]) -> Result<Tensor> {
+        let numbers = (scene.input(dims)? * 12.)?.round()?;
+        scene.inputs.push(numbers.clone());
+        Ok(numbers)
+    }
+    check(
+        |scene| product_of_parts(scene, whole_numbers),
+        most_launches(1, 2),
+        0.,
+        4,
+    );
+}
+
+/// Halves are summed in f32 too, and then round as the test above shows.
+#[test]
+fn sums_of_several_rows_are_no_less_accurate() {
+    check_accuracy(
+        |scene| product_of_parts(scene, Scene::input),
+        &[DType::F32],
+        12,
+    );
+}
+
+#[test]
+fn one_buffer_in_two_shapes_is_two_inputs() {
+    let pattern = |scene: &mut Scene| {
+        let (x, gain) = (scene.input(&[1, 64])?, scene.input(&[64])?);
+        let (wide, narrow) = (scene.input(&[4, 32])?, scene.input(&[2, 16])?);
+        let normed = scene.step(ops::rms_norm(&x, &gain, 1e-5))?;
+        let halves = normed.reshape((2, 32))?.matmul(&wide.t()?)?;
+        let quarters = normed.reshape((4, 16))?.matmul(&narrow.t()?)?;
+        scene.kept.push(halves);
+        Ok(quarters)
+    };
+    check(pattern, 3, 1e-5, 1);
+}
+
+#[test]
+fn a_few_rows_or_columns_keep_subnormal_weights() -> Result<()> {
+    let device = device(true);
+    let filled =
+        |value: f32, dims: &[usize]| Tensor::full(value, dims, &device)?.to_dtype(DType::F16);
+    for (rows, columns) in [(4, 40), (40, 4), (8, 1800)] {
+        let weights = filled(2f32.powi(-16), &[columns, 64])?;
+        let layer = candle_nn::Linear::new(weights, Some(filled(0.5, &[columns])?));
+        let sums = layer.forward(&filled(1024., &[rows, 64])?)?;
+        assert_eq!(values(&sums)?, vec![1.5; rows * columns]);
+    }
+    Ok(())
+}
