@@ -4,15 +4,25 @@
 #include "prelude/index.h"
 
 // One thread's part of a row. Its first HELD packets stay in registers between the passes; only
-// rows too long for that are read again.
-template <class T, u32 N, u32 HELD> struct Row {
+// rows too long for that are read again. A RAGGED row may start and end inside a packet, and its
+// first threads each take one of those stray elements.
+template <class T, u32 N, u32 HELD, bool RAGGED> struct Row {
   using W = Wide<T>;
   using P = Packet<T, N>;
   const T *src;
-  u32 first, step, end;
+  u32 first, step, end, stray_at;
+  bool has_stray;
   P held[HELD];
+  Packet<T, 1> stray;
 
-  DEVICE void load() {
+  DEVICE Row(const T *src, u32 length, u32 lane, u32 lanes) : src(src), step(lanes * N) {
+    u32 head = RAGGED ? least(length, -u32(reinterpret_cast<u64>(src) / sizeof(T)) % N) : 0;
+    u32 body = RAGGED ? (length - head) / N * N : length;
+    first = head + lane * N;
+    end = head + body;
+    stray_at = lane < head ? lane : lane + body;
+    has_stray = RAGGED && stray_at < length;
+    stray = has_stray ? Packet<T, 1>::load(src + stray_at) : Packet<T, 1>{};
     UNROLL
     for (u32 h = 0; h < HELD; h++)
       held[h] = first + h * step < end ? P::load(src + (first + h * step)) : P{};
@@ -27,29 +37,31 @@ template <class T, u32 N, u32 HELD> struct Row {
     UNROLL_BY(2)
     for (u32 at = first + HELD * step; at < end; at += step)
       visit(P::load(src + at), at);
+    if constexpr (RAGGED)
+      if (has_stray)
+        visit(stray, stray_at);
   }
 
   // Folds the whole row with `take(result, element)`, and the threads' results with `combine`.
   template <class Take, class Combine> DEVICE W fold(W result, Take take, Combine combine) const {
-    for_each([&](P packet, u32) {
+    for_each([&](auto packet, u32) {
       UNROLL
-      for (u32 j = 0; j < N; j++)
+      for (u32 j = 0; j < sizeof(packet) / sizeof(T); j++)
         result = take(result, packet.wide(j));
     });
     return reduce_along<MAX_BLOCK>(result, step / N, combine);
   }
 };
 
-template <Normalize OP, class T, u32 N, u32 HELD>
+template <Normalize OP, class T, u32 N, u32 HELD, bool RAGGED = false>
 DEVICE void normalize_rows(const NormalizeArgs &args, u64 block) {
   using W = Wide<T>;
   using P = Packet<T, N>;
   u32 lanes = 1 << args.lanes_shift;
   u64 index = (block * (lanes > BLOCK ? lanes : BLOCK) + thread_index()) >> args.lanes_shift;
-  Row<T, N, HELD> row = {typed<T>(args.src) + index * args.src_pitch,
-                         (thread_index() & (lanes - 1)) * N, lanes * N,
-                         index < args.rows ? args.length : 0};
-  row.load();
+  Row<T, N, HELD, RAGGED> row(typed<T>(args.src) + index * args.src_pitch,
+                              index < args.rows ? args.length : 0, thread_index() & (lanes - 1),
+                              lanes);
   T *dst = typed<T>(args.dst) + index * args.length;
 
   if constexpr (OP == Normalize::Softmax) {
@@ -57,8 +69,10 @@ DEVICE void normalize_rows(const NormalizeArgs &args, u64 block) {
     W top = row.fold(lowest<W>(), larger, larger);
     W share = 1 / row.fold(
                       0, [&](W sum, W x) { return sum + exp_for<T>(x - top); }, Plus{});
-    row.for_each([&](P x, u32 at) {
-      P::rounded([&](u32 j) { return exp_for<T>(x.wide(j) - top) * share; }).store(dst + at);
+    row.for_each([&](auto x, u32 at) {
+      decltype(x)::rounded([&](u32 j) {
+        return exp_for<T>(x.wide(j) - top) * share;
+      }).store(dst + at);
     });
   } else {
     constexpr bool CENTRED = OP == Normalize::LayerNorm;
@@ -80,9 +94,14 @@ DEVICE void normalize_rows(const NormalizeArgs &args, u64 block) {
 
 // The largest block has 64 registers a thread on gfx906, and these types need more for their math.
 template <class T> constexpr bool HOLDS_LESS = sizeof(T) == 1 || sizeof(T) == 8;
+template <class T> constexpr u32 HELD_PACKETS = NORMALIZE_PACKETS / (HOLDS_LESS<T> ? 4 : 1);
 
 template <Normalize OP, class T> DEVICE void normalize(const NormalizeArgs &args, u64 block) {
-  normalize_rows<OP, T, PACKET<T>, NORMALIZE_PACKETS / (HOLDS_LESS<T> ? 4 : 1)>(args, block);
+  normalize_rows<OP, T, PACKET<T>, HELD_PACKETS<T>>(args, block);
+}
+
+template <Ragged, class T> DEVICE void normalize_ragged(const NormalizeArgs &args, u64 block) {
+  normalize_rows<Normalize::Softmax, T, PACKET<T>, HELD_PACKETS<T>, true>(args, block);
 }
 
 template <Normalize OP, class T>

@@ -43,6 +43,7 @@ operations! {
     /// `Min` and `Max` also find where the extreme is.
     Reduce { Sum: ALL, Min: ALL, Max: ALL, }
     Normalize { Softmax: FLOATS, RmsNorm: FLOATS, LayerNorm: FLOATS, }
+    Ragged { Softmax: FLOATS, }
     /// Which two elements of a head turn together.
     Rope { Halves: FLOATS, Neighbours: FLOATS, }
     Gather { Elements: BITS, Packets: BYTES, }
@@ -111,6 +112,7 @@ families! {
     "normalize" {
         NORMALIZE: Normalize, NormalizeArgs, MAX_BLOCK;
         NORMALIZE_UNALIGNED: Normalize, NormalizeArgs, MAX_BLOCK;
+        NORMALIZE_RAGGED: Ragged, NormalizeArgs, MAX_BLOCK;
     }
     "rope" {
         ROPE: Rope, RopeArgs, BLOCK;

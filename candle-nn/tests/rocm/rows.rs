@@ -71,6 +71,23 @@ fn softmax() {
     });
 }
 
+/// With 17 rows of an odd width, one starts at each place in a 16-byte packet.
+#[test]
+fn softmax_of_rows_at_every_alignment() {
+    for_all(
+        &pairs(&FLOATS, &[67, 131, 263]),
+        1,
+        |case, (dtype, width)| {
+            let x = case.dense_operand(dtype, &[17, width], Values::Plain)?;
+            check_softmax(
+                &ops::softmax_last_dim(&x.gpu.force_contiguous()?)?,
+                dtype,
+                &x.wide,
+            )
+        },
+    );
+}
+
 #[test]
 fn softmax_of_masked_rows() {
     for_all(

@@ -132,7 +132,7 @@ fn reductions(inputs: &mut Inputs) -> Outputs {
 
 fn norms(inputs: &mut Inputs) -> Outputs {
     let mut results = Vec::new();
-    for length in [33, 64, 4096] {
+    for length in [33, 64, 131, 4096] {
         let (x, gain, bias) = (
             inputs.values(&[3, length])?,
             inputs.values(&[length])?,

@@ -7,7 +7,10 @@ use arrayvec::ArrayVec;
 use candle_kernels::hip::args::{
     Address, NormalizeArgs, BLOCK, MAX_BLOCK, NORMALIZE_ELEMENTS, NORMALIZE_PACKETS,
 };
-use candle_kernels::hip::table;
+use candle_kernels::hip::table::{self, Ragged};
+
+/// In a shorter row, too many of the elements lie outside its whole packets.
+const LEAST_RAGGED_PACKETS: usize = 16;
 
 impl Launcher<'_> {
     pub(super) fn normalize(
@@ -31,13 +34,17 @@ impl Launcher<'_> {
         let weights = weights.collect::<Result<ArrayVec<_, 2>>>()?;
 
         let packet = src.dtype.packet();
-        let (family, units, held) = match weights
-            .iter()
-            .chain([&src])
-            .all(|view| view.has_packed_rows(packet))
-        {
-            true => (table::NORMALIZE, length / packet, NORMALIZE_PACKETS),
-            false => (table::NORMALIZE_UNALIGNED, length, NORMALIZE_ELEMENTS),
+        let src_pitch = pitch(&src).unwrap_or(length);
+        let is_packed = weights.iter().chain([&src]).all(|view| view.is_packed());
+        // Each row and its result must be out of alignment by the same amount.
+        let is_ragged = !is_packed
+            && matches!(op, Normalize::Softmax)
+            && length >= LEAST_RAGGED_PACKETS * packet
+            && src.offset.is_multiple_of(packet)
+            && (rows == 1 || src_pitch % packet == length % packet);
+        let (units, held) = match is_packed || is_ragged {
+            true => (length / packet, NORMALIZE_PACKETS),
+            false => (length, NORMALIZE_ELEMENTS),
         };
         // Few rows are done soonest by many threads, and many rows by threads with full registers.
         let held = if rows * units < self.capacity() {
@@ -45,10 +52,12 @@ impl Launcher<'_> {
         } else {
             held as usize
         };
+        // Each element before the first whole packet or after the last needs a lane.
+        let least_lanes = if is_ragged { 2 * packet } else { 1 };
         let lanes = units
             .div_ceil(held)
             .next_power_of_two()
-            .min(MAX_BLOCK as usize);
+            .clamp(least_lanes, MAX_BLOCK as usize);
         let block_size = lanes.max(BLOCK as usize);
 
         let weight = |index: usize| {
@@ -62,12 +71,16 @@ impl Launcher<'_> {
             scale: weight(0)?,
             bias: weight(1)?,
             rows: rows as u64,
-            src_pitch: pitch(&src).unwrap_or(length) as u64,
+            src_pitch: src_pitch as u64,
             length: length as u32,
             lanes_shift: lanes.ilog2(),
             epsilon,
         };
-        let kernel = self.kernel(family, op, src.dtype)?;
+        let kernel = match (is_packed, is_ragged) {
+            (true, _) => self.kernel(table::NORMALIZE, op, src.dtype),
+            (_, true) => self.kernel(table::NORMALIZE_RAGGED, Ragged::Softmax, src.dtype),
+            _ => self.kernel(table::NORMALIZE_UNALIGNED, op, src.dtype),
+        }?;
         self.launch_blocks(
             &kernel,
             (rows * lanes).div_ceil(block_size),
