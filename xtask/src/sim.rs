@@ -44,6 +44,9 @@ pub struct Args {
     /// Fail each process's Nth kernel dispatch, from 1; HIP's waits then return an error
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     fail_dispatch: Option<u32>,
+    /// Run each of HIP's completion handlers this many microseconds late
+    #[arg(long, value_name = "MICROS")]
+    handler_delay: Option<u32>,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -84,6 +87,7 @@ pub fn run(args: Args) -> Result<()> {
         ("AUDIT", args.audit.then_some(1)),
         ("FAIL_ALLOCATION", args.fail_allocation),
         ("FAIL_DISPATCH", args.fail_dispatch),
+        ("HANDLER_DELAY", args.handler_delay),
     ];
     for (name, value) in settings {
         if let Some(value) = value {

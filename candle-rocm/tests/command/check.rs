@@ -40,6 +40,21 @@ fn the_checks_pass_and_reach_every_kernel_family() {
 }
 
 #[test]
+fn exiting_before_hip_has_handled_the_last_wait_is_no_crash() {
+    for micros in ["400", "700", "1000", "1500", "3000"] {
+        let output = command("check dequantize")
+            .env("CANDLE_SIM_HANDLER_DELAY", micros)
+            .output()
+            .unwrap();
+        assert!(
+            output.status.success(),
+            "{micros} µs late: {}",
+            output.status
+        );
+    }
+}
+
+#[test]
 fn a_failing_gpu_is_in_the_report() {
     let output = command("check copies")
         .env("CANDLE_SIM_FAIL_DISPATCH", "20")

@@ -6,6 +6,7 @@ use crate::{Error, Result};
 use candle_kernels::hip::args::Address;
 use std::path::PathBuf;
 use std::sync::OnceLock;
+use std::time::Duration;
 
 pub struct Hip {
     pub(super) api: sys::Api,
@@ -35,6 +36,12 @@ macro_rules! call {
 }
 pub(super) use call;
 
+/// A wait returns when the GPU is done, and a thread of HIP's tidies up a moment later. HIP's exit
+/// handlers free what that thread uses without waiting for it, and no call waits for it either.
+extern "C" fn let_hip_finish() {
+    std::thread::sleep(Duration::from_millis(20));
+}
+
 impl Hip {
     /// Fails unless the library is there and lists a GPU.
     pub fn get() -> Result<&'static Self> {
@@ -61,6 +68,10 @@ impl Hip {
             gpu_count: Ok(0),
         };
         hip.gpu_count = hip.count_gpus();
+        if hip.gpu_count.is_ok() {
+            // SAFETY: the function only sleeps. Being registered after HIP's own, it runs first.
+            unsafe { libc::atexit(let_hip_finish) };
+        }
         Ok(hip)
     }
 

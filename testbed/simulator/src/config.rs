@@ -3,6 +3,7 @@
 use crate::die;
 use crate::target::{Target, TARGETS};
 use std::sync::LazyLock;
+use std::time::Duration;
 
 pub struct Config {
     pub gpus: Vec<&'static Target>,
@@ -14,6 +15,7 @@ pub struct Config {
     pub audit: bool,
     pub fail_allocation: Option<u64>,
     pub fail_dispatch: Option<u64>,
+    pub handler_delay: Duration,
 }
 
 pub static CONFIG: LazyLock<Config> = LazyLock::new(|| Config {
@@ -30,6 +32,7 @@ pub static CONFIG: LazyLock<Config> = LazyLock::new(|| Config {
     audit: flag("AUDIT"),
     fail_allocation: number("FAIL_ALLOCATION"),
     fail_dispatch: number("FAIL_DISPATCH"),
+    handler_delay: Duration::from_micros(number("HANDLER_DELAY").unwrap_or(0)),
 });
 
 fn text(name: &str) -> Option<String> {

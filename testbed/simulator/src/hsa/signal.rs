@@ -2,6 +2,7 @@
 
 use super::agent::Agent;
 use super::{answer, now, Status, SUCCESS};
+use crate::config::CONFIG;
 use crate::lock;
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -248,6 +249,7 @@ fn run_handlers() {
         };
         let handler = handlers.remove(index);
         drop(handlers);
+        std::thread::sleep(CONFIG.handler_delay);
         let stays = (handler.call)(value, handler.data);
         handlers = lock(&HANDLERS);
         if stays {
