@@ -1,8 +1,9 @@
 //! Quantized rows as floats.
 
 use super::Launcher;
+use crate::view::address_of;
 use crate::{DType, Format, Indexing, Result, View};
-use candle_kernels::hip::args::{Address, DequantizeArgs, Planes, WideDivisor};
+use candle_kernels::hip::args::{DequantizeArgs, Planes, WideDivisor};
 use candle_kernels::hip::table;
 
 const WEIGHTS_A_THREAD: usize = 8;
@@ -37,7 +38,7 @@ impl Launcher<'_> {
         let args = DequantizeArgs {
             dst: dst.address()?,
             planes: planes(Some(format), blocks)?,
-            ids: ids.as_deref().map_or(Ok(Address(0)), View::address)?,
+            ids: address_of(ids.as_deref())?,
             first_part: (first_row * row_parts) as u64,
             count: threads as u64,
             row_parts: WideDivisor::new(row_parts),

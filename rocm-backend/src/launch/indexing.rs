@@ -2,8 +2,9 @@
 
 use super::joint::Joint;
 use super::Launcher;
+use crate::view::address_of;
 use crate::{DType, Indexing, Result, View};
-use candle_kernels::hip::args::{Address, GatherArgs, Ids, ScatterArgs, WideDivisor, MAP_ELEMENTS};
+use candle_kernels::hip::args::{GatherArgs, Ids, ScatterArgs, WideDivisor, MAP_ELEMENTS};
 use candle_kernels::hip::table::{self, Gather, Scatter};
 
 const PACKET_BYTES: usize = 16;
@@ -126,7 +127,7 @@ impl Launcher<'_> {
             dst: dst.address()?,
             src: src.address()?,
             ids: lines.address()?,
-            order: order.as_ref().map_or(Ok(Address(0)), View::address)?,
+            order: address_of(order.as_ref())?,
             count: threads as u64,
             length: WideDivisor::new(length),
             right: WideDivisor::new(right / packet),

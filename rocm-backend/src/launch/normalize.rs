@@ -2,10 +2,11 @@
 
 use super::joint::{collapse, spans_of};
 use super::Launcher;
+use crate::view::address_of;
 use crate::{Normalize, Result, View};
 use arrayvec::ArrayVec;
 use candle_kernels::hip::args::{
-    Address, NormalizeArgs, BLOCK, MAX_BLOCK, NORMALIZE_ELEMENTS, NORMALIZE_PACKETS,
+    NormalizeArgs, BLOCK, MAX_BLOCK, NORMALIZE_ELEMENTS, NORMALIZE_PACKETS,
 };
 use candle_kernels::hip::table::{self, Ragged};
 
@@ -60,11 +61,7 @@ impl Launcher<'_> {
             .clamp(least_lanes, MAX_BLOCK as usize);
         let block_size = lanes.max(BLOCK as usize);
 
-        let weight = |index: usize| {
-            weights
-                .get(index)
-                .map_or(Ok(Address(0)), |view| view.address())
-        };
+        let weight = |index: usize| address_of(weights.get(index).map(|view| &**view));
         let args = NormalizeArgs {
             dst: dst.address()?,
             src: src.address()?,

@@ -52,6 +52,9 @@ pub(super) fn gain(product: &StoredProduct, gpu: &GpuInfo) -> Option<Gain> {
             && (fills(product, gpu) || is_brief(product, gpu, DType::F16));
         return suits.then_some(Gain::Alone);
     }
+    if loses_subnormals(product, gpu) {
+        return None;
+    }
     let dtype = product.input.dtype;
     // A block that is alone on its compute unit cannot hide the wait for memory.
     let streams = (LEAST_ROWS_ALONE..=MOST_ROWS).contains(&product.rows)
@@ -59,7 +62,6 @@ pub(super) fn gain(product: &StoredProduct, gpu: &GpuInfo) -> Option<Gain> {
         && tiles(product) > gpu.compute_units
         && has_matrix_cores(&gpu.target);
     match streams {
-        _ if loses_subnormals(product, gpu) => None,
         true => Some(Gain::Alone),
         false => is_brief(product, gpu, dtype).then_some(Gain::Fused),
     }

@@ -2,8 +2,9 @@
 
 use super::joint::{collapse, spans_of, Span, Spans};
 use super::Launcher;
+use crate::view::address_of;
 use crate::{DType, Dims, Reduction, Result, View};
-use candle_kernels::hip::args::{Address, ReduceArgs, WideDivisor, BLOCK};
+use candle_kernels::hip::args::{ReduceArgs, WideDivisor, BLOCK};
 use candle_kernels::hip::table::{self, Reduce};
 
 const THREADS: usize = BLOCK as usize;
@@ -120,12 +121,11 @@ impl Launcher<'_> {
             },
         };
 
-        let address = |view: Option<&View>| view.map_or(Ok(Address(0)), View::address);
         let args = ReduceArgs {
             src: src.address()?,
-            values: address(found.values)?,
-            positions: address(found.positions)?,
-            carried: address(carried)?,
+            values: address_of(found.values)?,
+            positions: address_of(found.positions)?,
+            carried: address_of(carried)?,
             value_type: found.values.unwrap_or(src).dtype as u32,
             lanes_shift: plan.lanes.ilog2(),
             chunk: plan.chunk as u32,
