@@ -1,4 +1,4 @@
-//! How the build reads `CANDLE_ROCM_ARCH`. A build script can hold no tests of its own.
+//! How the build chooses its targets. A build script can hold no tests of its own.
 
 #[path = "../../candle-kernels/build/hip/targets.rs"]
 mod targets;
@@ -12,7 +12,7 @@ fn variable(_: &str) -> Option<String> {
 
 fn choose(value: &'static str) -> Result<Vec<String>, String> {
     VALUE.set(value);
-    targets::choose()
+    targets::compile_each(|_| Ok(()))
 }
 
 #[test]
@@ -38,4 +38,24 @@ fn a_value_that_is_no_target_is_named() {
             "{list}"
         );
     }
+}
+
+#[test]
+fn a_generic_target_is_a_target() {
+    assert_eq!(choose("gfx11-generic").unwrap(), ["gfx11-generic"]);
+}
+
+#[test]
+fn only_a_named_target_can_fail_the_build() {
+    let unnamed = choose("").unwrap();
+    let (unknown, others) = unnamed.split_last().unwrap();
+    let compile = |target: &str| match target == unknown {
+        true => Err("invalid target ID".to_owned()),
+        false => Ok(()),
+    };
+    assert_eq!(targets::compile_each(compile).unwrap(), others);
+
+    VALUE.set(unknown.clone().leak());
+    let error = targets::compile_each(compile).unwrap_err();
+    assert!(error.contains(unknown) && error.contains("invalid target ID"));
 }

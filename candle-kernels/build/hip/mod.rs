@@ -1,6 +1,6 @@
 //! Compiles `hip/*.hip` for each target, and writes the list that embeds the results.
 
-// The library uses the rest of these four.
+// The library shares these, and uses the rest of them.
 #[allow(dead_code)]
 #[macro_use]
 #[path = "../../src/hip/family.rs"]
@@ -10,15 +10,17 @@ mod family;
 mod args;
 #[path = "../../src/hip/cache.rs"]
 mod cache;
+#[path = "../../src/hip/flags.rs"]
+mod flags;
 #[allow(dead_code)]
 #[path = "../../src/hip/table.rs"]
 mod table;
 
-mod hipcc;
+mod compiler;
 mod source;
 mod targets;
 
-use hipcc::Hipcc;
+use compiler::Compiler;
 use std::error::Error;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
@@ -28,42 +30,41 @@ use std::{env, fs, thread};
 pub fn build() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=hip");
     let out = PathBuf::from(env::var_os("OUT_DIR").ok_or("OUT_DIR is not set")?);
-    let hipcc = Hipcc::find()?;
-    let targets = match hipcc {
-        Some(_) => targets::choose()?,
+    let source = |module| out.join(format!("{module}.hip"));
+    let code = |module, target: &str| out.join(format!("{module}.{target}.co"));
+    for module in table::MODULES {
+        fs::write(source(module), source::assemble(Path::new("hip"), module)?)?;
+    }
+
+    let targets = match Compiler::find()? {
+        Some(compiler) => targets::compile_each(|target| {
+            in_parallel(table::MODULES.iter().collect(), |module| {
+                compiler.compile(&source(module), target, &code(module, target))
+            })
+        })?,
         None => {
             println!(
-                "cargo:warning=no hipcc in HIPCC, ROCM_PATH, PATH or /opt/rocm: \
+                "cargo:warning=no hipcc or amdclang++ in HIPCC, ROCM_PATH, PATH or /opt/rocm: \
                  the ROCm kernels will be compiled when they are first used"
             );
             Vec::new()
         }
     };
 
-    let mut jobs = Vec::new();
     let mut list = String::from("&[\n");
     for module in table::MODULES {
-        let source = out.join(format!("{module}.hip"));
-        fs::write(&source, source::assemble(Path::new("hip"), module)?)?;
+        let source = source(module);
         writeln!(
             list,
             "Module {{ name: {module:?}, source: include_str!({source:?}), code: &["
         )?;
         for target in &targets {
-            let code = out.join(format!("{module}.{target}.co"));
+            let code = code(module, target);
             writeln!(list, "({target:?}, include_bytes!({code:?})),")?;
-            jobs.push((source.clone(), target, code));
         }
         list.push_str("] },\n");
     }
-    fs::write(out.join("hip_modules.rs"), list + "]")?;
-
-    if let Some(hipcc) = hipcc {
-        in_parallel(jobs, |(source, target, code)| {
-            hipcc.compile(&source, target, &code)
-        })?;
-    }
-    Ok(())
+    Ok(fs::write(out.join("hip_modules.rs"), list + "]")?)
 }
 
 fn in_parallel<J: Send>(

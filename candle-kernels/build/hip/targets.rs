@@ -7,15 +7,30 @@ use std::fs;
 /// CDNA2, CDNA3, RDNA2, RDNA3 and RDNA4.
 const ONE_A_FAMILY: [&str; 5] = ["gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1201"];
 
-pub fn choose() -> Result<Vec<String>, String> {
-    let mut targets = match variable("CANDLE_ROCM_ARCH") {
-        Some(list) => parse(&list)?,
-        None => present(),
-    };
-    if targets.is_empty() {
-        targets.extend(ONE_A_FAMILY.map(String::from));
+/// Returns the targets that compiled. Only one that the user named may fail the build: the others
+/// are guesses, such as an integrated GPU that the compiler does not know, and hiprtc can serve them.
+pub fn compile_each(compile: impl Fn(&str) -> Result<(), String>) -> Result<Vec<String>, String> {
+    let named = parse(&variable("CANDLE_ROCM_ARCH").unwrap_or_default())?;
+    let defaults = || ONE_A_FAMILY.map(String::from).into();
+    let mut choices = [named.clone(), present()].into_iter();
+    let targets = choices.find(|targets| !targets.is_empty());
+    let mut compiled = Vec::new();
+    for target in targets.unwrap_or_else(defaults) {
+        match compile(&target) {
+            Ok(()) => compiled.push(target),
+            Err(why) if named.contains(&target) => {
+                return Err(format!(
+                    "cannot compile for {target}, which CANDLE_ROCM_ARCH names: {why}"
+                ))
+            }
+            Err(why) => println!(
+                "cargo:warning=the kernels for {target} will be compiled when they are first \
+                 used, because {}",
+                why.lines().next().unwrap_or_default()
+            ),
+        }
     }
-    Ok(targets.into_iter().collect())
+    Ok(compiled)
 }
 
 /// Features such as `:xnack-` are dropped: code built without them runs with either setting.
@@ -28,7 +43,7 @@ fn parse(list: &str) -> Result<BTreeSet<String>, String> {
             let target = word.split(':').next().unwrap_or(word).to_lowercase();
             let plain = target
                 .chars()
-                .all(|c| c.is_ascii_alphanumeric() || c == '_');
+                .all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-'));
             if plain && target.starts_with(|c: char| c.is_ascii_alphabetic()) {
                 Ok(target)
             } else {

@@ -22,7 +22,8 @@ template <class T, u32 N> DEVICE Wide<T> dot(Packet<T, N> a, Packet<T, N> b, Wid
 // CDNA's instruction flushes subnormal halves to zero.
 #if defined(__gfx906__) ||                                                                         \
     (defined(__GFX10__) && !defined(__gfx1010__) && !defined(__gfx1013__)) ||                      \
-    defined(__GFX11__) || defined(__gfx1200__) || defined(__gfx1201__)
+    defined(__GFX11__) || defined(__gfx1200__) || defined(__gfx1201__) ||                          \
+    defined(__gfx12_generic__)
   if constexpr (same<T, f16> && N > 1) {
     using Pair = _Float16 __attribute__((ext_vector_type(2)));
     UNROLL

@@ -131,7 +131,10 @@ template <class T, u32 TILE_DEPTH, u32 N> struct MatrixCore {
         __builtin_amdgcn_##instruction(left, right, bit_cast<Sums>(sums), ##__VA_ARGS__));         \
   }
 
-#if defined(__GFX11__)
+// gfx1170 and its kin count as gfx11, but have only RDNA4's form of WMMA.
+#if defined(__gfx1100__) || defined(__gfx1101__) || defined(__gfx1102__) ||                        \
+    defined(__gfx1103__) || defined(__gfx1150__) || defined(__gfx1151__) ||                        \
+    defined(__gfx1152__) || defined(__gfx1153__) || defined(__gfx11_generic__)
 
 template <class T> struct InterleavedRows : MatrixCore<T, 16, 16> {
   static DEVICE u32 row(u32 item) { return 2 * item + lane_index() / TILE; }
@@ -143,7 +146,8 @@ template <> struct Tile<bf16> : InterleavedRows<bf16> {
   MULTIPLY_ADD(bf16, wmma_f32_16x16x16_bf16_w32)
 };
 
-#elif defined(__gfx1200__) || defined(__gfx1201__)
+#elif defined(__gfx1200__) || defined(__gfx1201__) || defined(__gfx12_generic__) ||                \
+    (defined(__GFX11__) && __has_builtin(__builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12))
 
 template <> struct Tile<f16> : MatrixCore<f16, 16, 8> {
   MULTIPLY_ADD(f16, wmma_f32_16x16x16_f16_w32_gfx12)
@@ -152,7 +156,8 @@ template <> struct Tile<bf16> : MatrixCore<bf16, 16, 8> {
   MULTIPLY_ADD(bf16, wmma_f32_16x16x16_bf16_w32_gfx12)
 };
 
-#elif defined(__gfx908__) || defined(__gfx90a__) || defined(__gfx942__) || defined(__gfx950__)
+#elif defined(__gfx908__) || defined(__gfx90a__) || defined(__gfx942__) || defined(__gfx950__) ||  \
+    defined(__gfx9_4_generic__)
 
 template <> struct Tile<f16> : MatrixCore<f16, 16, 4> {
   MULTIPLY_ADD(f16, mfma_f32_16x16x16f16, 0, 0, 0)

@@ -6,6 +6,7 @@
 mod family;
 pub mod args;
 pub mod cache;
+pub mod flags;
 pub mod table;
 
 pub use family::{DType, DTypes, Family, FamilyInfo, Instance, Operation, OperationSet};
@@ -17,6 +18,25 @@ pub struct Module {
     pub source: &'static str,
     /// A code object for each target that the build compiled for.
     pub code: &'static [(&'static str, &'static [u8])],
+}
+
+impl Module {
+    /// The target's own code, or else that of the generic target for its family.
+    pub fn code_for(&self, target: &str) -> Option<&'static [u8]> {
+        let generic = match target.strip_prefix("gfx").unwrap_or_default() {
+            "900" | "902" | "904" | "906" | "909" | "90c" => "gfx9-generic",
+            "942" | "950" => "gfx9-4-generic",
+            "1010" | "1011" | "1012" | "1013" => "gfx10-1-generic",
+            "1030" | "1031" | "1032" | "1033" | "1034" | "1035" | "1036" => "gfx10-3-generic",
+            "1100" | "1101" | "1102" | "1103" | "1150" | "1151" | "1152" | "1153" => {
+                "gfx11-generic"
+            }
+            "1200" | "1201" => "gfx12-generic",
+            _ => target,
+        };
+        let built_for = |wanted| self.code.iter().find(|(name, _)| *name == wanted);
+        Some(built_for(target).or_else(|| built_for(generic))?.1)
+    }
 }
 
 /// In the order of [`table::MODULES`].

@@ -3,7 +3,8 @@
 use super::{discover, string_at, Hip};
 use crate::sys::hiprtc as sys;
 use crate::{Error, Result};
-use candle_kernels::hip::cache::{Entry, COMPILER_FLAGS};
+use candle_kernels::hip::cache::Entry;
+use candle_kernels::hip::flags::compiler_flags;
 use std::ffi::CString;
 use std::path::PathBuf;
 use std::ptr::null_mut;
@@ -33,13 +34,14 @@ pub fn compile(
 ) -> Result<Vec<u8>> {
     let texts = headers.iter().flat_map(|&(name, text)| [name, text]);
     let whole = Vec::from_iter([source].into_iter().chain(texts)).join("\0");
-    let entry = Entry::new(&format!("hiprtc {}", hip.version()?), target, &whole);
+    let flags = compiler_flags(target);
+    let entry = Entry::new(&format!("hiprtc {}", hip.version()?), &flags, &whole);
     if let Some(code) = entry.read() {
         return Ok(code);
     }
     let program = Program::new(api(hip)?, source, headers)?;
     on_miss();
-    let code = program.compile(target)?;
+    let code = program.compile(&flags)?;
     entry.write(&code);
     Ok(code)
 }
@@ -76,10 +78,9 @@ impl<'a> Program<'a> {
         Ok(Self { api, handle })
     }
 
-    fn compile(&self, target: &str) -> Result<Vec<u8>> {
-        let target = format!("--offload-arch={target}");
-        let options = COMPILER_FLAGS.into_iter().chain([target.as_str()]);
-        let options = options.map(c_string).collect::<Result<Vec<_>>>()?;
+    fn compile(&self, flags: &[String]) -> Result<Vec<u8>> {
+        let options = flags.iter().map(|flag| c_string(flag));
+        let options = options.collect::<Result<Vec<_>>>()?;
         let mut pointers: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
         let (api, mut size) = (self.api, 0);
         // SAFETY: the program is live, the options outlive the call, and `code` has the size
