@@ -31,14 +31,17 @@ const LIBRARIES: [Library; 3] = [
     Library {
         module: "rocblas",
         header: "rocblas/rocblas.h",
-        functions: "rocblas_(create_handle|set_stream|status_to_string|get_version_string\
+        functions: "rocblas_(create_handle|set_stream|set_atomics_mode|status_to_string|get_version_string\
             |gemm_strided_batched_ex)",
         constants: "",
     },
 ];
 
 pub fn run() -> Result<()> {
-    let include = rocm_root::ensure()?.path().join("usr/include");
+    let include = rocm_root::Release::default()
+        .ensure()?
+        .path()
+        .join("usr/include");
     for library in LIBRARIES {
         let file = format!("rocm-backend/src/sys/{}.rs", library.module);
         let mut bindgen = Command::new("bindgen");

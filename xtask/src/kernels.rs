@@ -15,12 +15,14 @@ pub struct Args {
     /// The targets, separated by commas
     #[arg(long, value_delimiter = ',', default_value = TARGETS)]
     arch: Vec<String>,
+    #[command(flatten)]
+    release: rocm_root::Release,
     /// List each kernel whose name contains this, instead of each file's worst figures
     filter: Option<String>,
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let rocm = rocm_root::ensure()?;
+    let rocm = args.release.ensure()?;
     let folder = compile(&rocm, &args.arch)?;
     let mut problems = Vec::new();
     for target in &args.arch {

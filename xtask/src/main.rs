@@ -43,7 +43,7 @@ enum Task {
     /// Download four models, and compare them on Device::Rocm with the CPU
     TestModels,
     /// Build and run a crate outside the checkout that patches Candle with ours
-    TestWorker,
+    TestWorker(rocm_root::Release),
     /// Check upstream's CUDA kernels against our op table, and write docs/parity.md
     Parity,
     /// Regenerate the raw bindings to HIP, hiprtc and rocBLAS
@@ -65,7 +65,7 @@ fn main() -> anyhow::Result<()> {
         Task::Run(args) => demo::run(args),
         Task::Gguf(args) => demo::convert(args),
         Task::TestModels => demo::test_models(),
-        Task::TestWorker => worker::run(),
+        Task::TestWorker(release) => worker::run(release),
         Task::Kernels(args) => kernels::run(args),
         Task::Bindings => bindings::run(),
         Task::Parity => process::run_package("parity"),

@@ -1,48 +1,64 @@
-//! The testbed's ROCm: a Debian root in the cache, installed on first use.
+//! The testbed's ROCm: a Debian root in the cache for each release, installed on first use.
+
+mod install;
 
 use crate::paths;
 use anyhow::{ensure, Context, Result};
 use std::fs::{self, File};
-use std::os::unix::fs::{symlink, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{symlink, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
-const SUITE: &str = "forky";
-const PACKAGES: &str = "hipcc,libamdhip64-dev,librocblas-dev";
-const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
-/// rocBLAS has data for these, but the simulator does not run them.
-const UNUSED_TARGETS: [&str; 6] = [
-    "gfx803", "gfx900", "gfx908", "gfx1010", "gfx1101", "gfx1102",
-];
+const LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
+
+#[derive(clap::Args, Clone, Copy, Default)]
+pub struct Release {
+    /// ROCm's major version [default: 6, or 7 once Debian no longer has 6]
+    #[arg(long = "rocm", env = "CANDLE_SIM_ROCM", value_name = "MAJOR")]
+    #[arg(value_parser = clap::value_parser!(u32).range(6..=7))]
+    pub major: Option<u32>,
+}
 
 pub struct RocmRoot {
     root: PathBuf,
     rocm_path: PathBuf,
 }
 
-/// Returns the root, after installing it if it is missing.
-pub fn ensure() -> Result<RocmRoot> {
-    let cache = std::path::absolute(paths::testbed_cache()?)?;
-    fs::create_dir_all(&cache).with_context(|| format!("cannot create {}", cache.display()))?;
-    let lock = File::create(cache.join("rocm-root.lock"))?;
-    if lock.try_lock().is_err() {
-        if !cache.join("rocm-root").is_dir() {
-            eprintln!("Waiting for another process that is installing ROCm");
+impl Release {
+    /// Returns the root, after installing it if it is missing.
+    pub fn ensure(self) -> Result<RocmRoot> {
+        let (name, acceptable) = match self.major {
+            Some(7) => ("rocm7", "7"),
+            Some(_) => ("rocm", "6"),
+            None => ("rocm", "6 7"),
+        };
+        let cache = std::path::absolute(paths::testbed_cache()?)?;
+        fs::create_dir_all(&cache).with_context(|| format!("cannot create {}", cache.display()))?;
+        let rocm = RocmRoot {
+            root: cache.join(format!("{name}-root")),
+            rocm_path: cache.join(name),
+        };
+        let lock = File::create(rocm.root.with_extension("lock"))?;
+        if lock.try_lock().is_err() {
+            if !rocm.root.is_dir() {
+                eprintln!("Waiting for another process that is installing ROCm");
+            }
+            lock.lock()?;
         }
-        lock.lock()?;
+        install::bubblewrap()?;
+        if !rocm.root.is_dir() {
+            install::root(&rocm.root, acceptable)?;
+        }
+        if let Some(major) = self.major {
+            let hip = format!("{LIBRARIES}/libamdhip64.so.{major}");
+            ensure!(
+                rocm.root.join(hip).exists(),
+                "{} holds another ROCm than {major}",
+                rocm.root.display()
+            );
+        }
+        rocm.lay_out_rocm_path()?;
+        Ok(rocm)
     }
-    let rocm = RocmRoot {
-        root: cache.join("rocm-root"),
-        rocm_path: cache.join("rocm"),
-    };
-    if !on_path("bwrap") {
-        install_host_packages(&["bubblewrap"])?;
-    }
-    if !rocm.root.is_dir() {
-        bootstrap(&rocm.root)?;
-    }
-    rocm.lay_out_rocm_path()?;
-    Ok(rocm)
 }
 
 impl RocmRoot {
@@ -51,7 +67,7 @@ impl RocmRoot {
         &self.root
     }
 
-    /// A folder shaped like `/opt/rocm`, with `bin/hipcc` and `lib`.
+    /// A folder shaped like `/opt/rocm`, with `bin/hipcc`, `bin/amdclang++` and `lib`.
     pub fn rocm_path(&self) -> &Path {
         &self.rocm_path
     }
@@ -71,10 +87,14 @@ impl RocmRoot {
         fs::create_dir_all(self.rocm_path.join("bin"))?;
         let lib = self.rocm_path.join("lib");
         if !lib.is_symlink() {
-            symlink("../rocm-root/usr/lib/x86_64-linux-gnu", lib)?;
+            let root = Path::new("..").join(self.root.file_name().unwrap_or_default());
+            symlink(root.join(LIBRARIES), lib)?;
         }
-        let hipcc = "#!/bin/sh\nexec \"${0%/*}/in-root\" hipcc \"$@\"\n";
-        write_executable(&self.hipcc(), hipcc.as_bytes())?;
+        // AMD's releases give their clang this name, and Debian does not.
+        for (name, program) in [("hipcc", "hipcc"), ("amdclang++", "clang++")] {
+            let script = format!("#!/bin/sh\nexec \"${{0%/*}}/in-root\" {program} \"$@\"\n");
+            write_executable(&self.rocm_path.join("bin").join(name), script.as_bytes())?;
+        }
         write_executable(&self.launcher(), include_bytes!("rocm_root/in-root.sh"))
     }
 }
@@ -89,91 +109,4 @@ pub fn write_executable(path: &Path, content: &[u8]) -> Result<()> {
         .and_then(|()| fs::set_permissions(&partial, fs::Permissions::from_mode(0o755)))
         .and_then(|()| fs::rename(&partial, path))
         .with_context(|| format!("cannot write {}", path.display()))
-}
-
-fn bootstrap(root: &Path) -> Result<()> {
-    if !on_path("mmdebstrap") || !Path::new(KEYRING).exists() {
-        install_host_packages(&["mmdebstrap", "debian-archive-keyring"])?;
-    }
-    eprintln!(
-        "Installing ROCm from Debian {SUITE} in {} (once; downloads 440 MB, takes 4 GB)",
-        root.display()
-    );
-    let partial = root.with_extension("partial");
-    if partial.exists() {
-        run(as_root("rm")?
-            .args(["-rf", "--one-file-system"])
-            .arg(&partial))?;
-    }
-    let exclude = |target| format!("--dpkgopt=path-exclude=/usr/lib/*/rocblas/*{target}*");
-    run(as_root("mmdebstrap")?
-        .args(["--variant=apt", &format!("--include={PACKAGES}")])
-        .arg(format!("--keyring={KEYRING}"))
-        .args(host_apt_options())
-        .args(UNUSED_TARGETS.map(exclude))
-        .arg(SUITE)
-        .arg(&partial))?;
-    // So that the user can delete the cache.
-    let user = fs::metadata("/proc/self")?;
-    run(as_root("chown")?
-        .args(["-hR", &format!("{}:{}", user.uid(), user.gid())])
-        .arg(&partial))?;
-    Ok(fs::rename(&partial, root)?)
-}
-
-/// The host's settings for reaching its mirror, which mmdebstrap would not read.
-fn host_apt_options() -> Vec<String> {
-    let settings = ["Check-Valid-Until", "Check-Date", "http::Proxy", "Retries"];
-    let dump = Command::new("apt-config")
-        .arg("dump")
-        .args(settings.map(|name| format!("Acquire::{name}")))
-        .output()
-        .map(|output| output.stdout)
-        .unwrap_or_default();
-    String::from_utf8_lossy(&dump)
-        .lines()
-        .map(|line| format!("--aptopt={line}"))
-        .collect()
-}
-
-fn install_host_packages(packages: &[&str]) -> Result<()> {
-    let names = packages.join(", ");
-    ensure!(
-        on_path("apt-get"),
-        "the ROCm testbed needs {names}: install with this system's package manager"
-    );
-    eprintln!("Installing {names}");
-    run(as_root("apt-get")?.args(["update", "-q"]))?;
-    run(as_root("apt-get")?
-        .args(["install", "-qy", "--no-install-recommends"])
-        .args(["-o", "DPkg::Lock::Timeout=300"])
-        .args(packages))
-}
-
-fn as_root(program: &str) -> Result<Command> {
-    if fs::metadata("/proc/self")?.uid() == 0 {
-        return Ok(Command::new(program));
-    }
-    ensure!(
-        on_path("sudo"),
-        "installing the ROCm testbed runs {program} as root, and there is no sudo"
-    );
-    let mut sudo = Command::new("sudo");
-    sudo.arg(program);
-    Ok(sudo)
-}
-
-fn run(command: &mut Command) -> Result<()> {
-    // Standard output belongs to the command that the user asked for.
-    let status = command
-        .stdout(std::io::stderr())
-        .status()
-        .with_context(|| format!("cannot start {command:?}"))?;
-    ensure!(status.success(), "{command:?} failed: {status}");
-    Ok(())
-}
-
-fn on_path(program: &str) -> bool {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    std::env::split_paths(&path).any(|folder| folder.join(program).is_file())
 }

@@ -20,13 +20,15 @@ pub struct Args {
     /// The GPU's target; a comma-separated list gives several GPUs
     #[arg(long, default_value = "gfx1100", value_delimiter = ',', value_parser = TARGETS)]
     arch: Vec<String>,
+    #[command(flatten)]
+    release: rocm_root::Release,
     /// Make the GPU at this position of --arch, from 0, an integrated one
     #[arg(long, value_name = "INDEX")]
     integrated: Option<usize>,
     /// Memory of each GPU [default: 8192]
     #[arg(long, value_name = "MIB")]
     vram: Option<u32>,
-    /// Run faster: no poison, shuffling, LDS checks or barrier check
+    /// Run faster: no poison or shuffling, and no checks of LDS, barriers or waits
     #[arg(long)]
     no_checks: bool,
     /// Seed for the order of waves and workgroups [default: 0]
@@ -63,7 +65,7 @@ pub fn run(args: Args) -> Result<()> {
         "--integrated must be below {}, the number of GPUs in --arch",
         args.arch.len()
     );
-    let rocm = rocm_root::ensure()?;
+    let rocm = args.release.ensure()?;
     let mut command = Command::new(&args.command[0]);
     command
         .args(&args.command[1..])
@@ -79,6 +81,7 @@ pub fn run(args: Args) -> Result<()> {
         command.env("CANDLE_ROCM_ARCH", targets.join(","));
     }
     let settings = [
+        ("ROCM", args.release.major),
         ("INTEGRATED", args.integrated.map(|index| index as u32)),
         ("VRAM", args.vram),
         ("NO_CHECKS", args.no_checks.then_some(1)),

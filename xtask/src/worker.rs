@@ -1,8 +1,9 @@
 //! `cargo xtask test-worker`: builds `testbed/worker` outside the checkout, as a user would.
 
+use crate::fork::git::Repository;
 use crate::paths::{checkout, testbed_cache};
 use crate::process::{cargo, simulated, stdout};
-use crate::rocm_root;
+use crate::rocm_root::Release;
 use anyhow::{ensure, Context, Result};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
@@ -17,7 +18,7 @@ const PATCHED: [&str; 5] = [
     "candle-transformers",
 ];
 
-pub fn run() -> Result<()> {
+pub fn run(release: Release) -> Result<()> {
     // The same folder on every run, so that cargo rebuilds only what changed.
     let mut hash = DefaultHasher::new();
     checkout().hash(&mut hash);
@@ -32,7 +33,7 @@ pub fn run() -> Result<()> {
     let program = by_path.build_for_rocm()?;
     expect_gpu(&program, "patched by path")?;
     expect_cpu_without_rocm(&program, &scratch)?;
-    expect_cpu_without_gpu(&program)?;
+    expect_cpu_without_gpu(&program, release)?;
 
     let patched = by_path.run_on_cpu()?;
     let stock = Worker::stock(scratch.join("stock"))?.run_on_cpu()?;
@@ -47,7 +48,7 @@ pub fn run() -> Result<()> {
     expect_gpu(&by_git.build_for_rocm()?, "patched by git URL")
 }
 
-/// Commits the working tree, less what git ignores, to a repository of its own, and clones that.
+/// Commits the tracked files, as they are now, to a repository of its own, and clones that.
 fn clone_checkout(scratch: &Path) -> Result<PathBuf> {
     let git = |folder: &Path, arguments: &[&str]| {
         let mut git = Command::new("git");
@@ -69,9 +70,18 @@ fn clone_checkout(scratch: &Path) -> Result<PathBuf> {
         &["init", "-q", "--bare", "-b", "main", "origin.git"],
     )?;
     let repository = format!("--git-dir={}", origin.display());
-    let in_checkout = |a, b| git(checkout(), &[&repository, "--work-tree=.", a, b]);
-    in_checkout("add", "--all")?;
-    in_checkout("commit", "--message=The working tree")?;
+    let in_checkout = |rest: &[&str]| {
+        git(
+            checkout(),
+            &[&[&repository, "--work-tree=."], rest].concat(),
+        )
+    };
+    let tracked = Repository::open(checkout())?.tracked_paths()?;
+    let add = ["update-index", "--add", "--"].into_iter();
+    in_checkout(&Vec::from_iter(
+        add.chain(tracked.iter().map(String::as_str)),
+    ))?;
+    in_checkout(&["commit", "--message=The working tree"])?;
 
     if clone.join(".git").exists() {
         // Equal to a new clone, but the files that did not change keep their times.
@@ -212,8 +222,8 @@ fn expect_cpu_without_rocm(program: &Path, folder_without_rocm: &Path) -> Result
 }
 
 /// The real runtime, with no simulator under it.
-fn expect_cpu_without_gpu(program: &Path) -> Result<()> {
-    let mut worker = Command::new(rocm_root::ensure()?.launcher());
+fn expect_cpu_without_gpu(program: &Path, release: Release) -> Result<()> {
+    let mut worker = Command::new(release.ensure()?.launcher());
     worker.arg(program).env("HIP_VISIBLE_DEVICES", "-1");
     expect(worker, &["ran on Cpu", "no AMD GPU"], "ROCm and no GPU")
 }

@@ -10,6 +10,7 @@ use object::LittleEndian as LE;
 use std::collections::BTreeMap;
 use std::error::Error;
 use std::sync::OnceLock;
+use wait_counters::Generation;
 
 const R_AMDGPU_ABS64: u32 = 3;
 const R_AMDGPU_RELATIVE64: u32 = 13;
@@ -36,6 +37,7 @@ pub struct Block {
     /// Counts those that need no step too.
     pub instructions: u64,
     pub end: u64,
+    pub waits: wait_counters::Block,
 }
 
 type Page = Box<[OnceLock<Box<Block>>]>;
@@ -152,7 +154,7 @@ impl CodeObject {
         for function in &self.functions {
             let mut address = function.address;
             while address < function.address + function.size {
-                let (decoded, size) = self.decode(address);
+                let (_, decoded, size) = self.decode(address);
                 if let Err(reason) = decoded {
                     by_reason.entry(reason).or_insert_with(|| {
                         format!("{} in {}", self.describe(address), function.name)
@@ -176,17 +178,19 @@ impl CodeObject {
         unsafe { std::slice::from_raw_parts(address as _, left.min(LONGEST_INSTRUCTION)) }
     }
 
-    fn decode(&self, address: u64) -> (Result<Decoded, String>, u64) {
+    /// The instruction's text, meaning and size.
+    fn decode(&self, address: u64) -> (String, Result<Decoded, String>, u64) {
         let bytes = self.bytes_at(address);
         match (disassemble(self.target, bytes), bytes.first_chunk()) {
             (Some((text, size)), Some(&word)) => {
                 let (word, size) = (u32::from_le_bytes(word), size as u64);
-                (
-                    isa::decode(&text, word, address + size, self.target.family),
-                    size,
-                )
+                let decoded = isa::decode(&text, word, address + size, self.target.family);
+                (text, decoded, size)
             }
-            _ => (Err(format!("not a {} instruction", self.target.name)), 4),
+            _ => {
+                let reason = format!("not a {} instruction", self.target.name);
+                (String::new(), Err(reason), 4)
+            }
         }
     }
 
@@ -196,10 +200,12 @@ impl CodeObject {
             addresses: Vec::new(),
             instructions: 0,
             end: start,
+            waits: wait_counters::Block::new(Generation::of(self.target.name)),
         };
         loop {
             let address = block.end;
-            let (decoded, size) = self.decode(address);
+            let (text, decoded, size) = self.decode(address);
+            block.waits.push(address, &text);
             block.end += size;
             block.instructions += 1;
             let (step, last): (Step, _) = match decoded {

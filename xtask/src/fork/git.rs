@@ -1,5 +1,6 @@
 //! Reading and writing git repositories.
 
+use super::MANIFEST;
 use anyhow::{ensure, Context, Result};
 use candle_overlay::Tree;
 use std::fs;
@@ -56,16 +57,29 @@ impl Repository {
         self.run(&["log", "--reverse", "--format=%h %s", range, "--"])
     }
 
-    /// The working tree as it is now, less what git ignores.
-    pub fn working_files(&self) -> Result<Tree> {
+    /// The files that git tracks, and that are still there.
+    pub fn tracked_paths(&self) -> Result<Vec<String>> {
+        let mut names = self.list(&["ls-files", "-z"])?;
+        names.retain(|name| self.0.join(name).is_file());
+        Ok(names)
+    }
+
+    /// The crates' tracked files as they are now, with the workspace's manifest and licences. What
+    /// git does not track may be anything of the user's, such as a secret or a model.
+    pub fn crate_files(&self) -> Result<Tree> {
+        let names = self.tracked_paths()?;
+        let is_wanted = |name: &str| match name.split_once('/') {
+            Some((folder, _)) => names.contains(&format!("{folder}/{MANIFEST}")),
+            None => name == MANIFEST || name.starts_with("LICENSE"),
+        };
+        let untracked = self.list(&["ls-files", "-zo", "--exclude-standard"])?;
+        for name in untracked.iter().filter(|name| is_wanted(name)) {
+            eprintln!("Leaving out {name}, which git does not track");
+        }
         let mut files = Tree::default();
-        for name in self.list(&["ls-files", "-zco", "--exclude-standard"])? {
-            let path = self.0.join(&name);
-            // A deleted file stays listed until that is staged.
-            if path.is_file() {
-                let bytes = fs::read(path).with_context(|| format!("cannot read {name}"))?;
-                files.set(&name, bytes);
-            }
+        for name in names.iter().filter(|name| is_wanted(name)) {
+            let bytes = fs::read(self.0.join(name));
+            files.set(name, bytes.with_context(|| format!("cannot read {name}"))?);
         }
         Ok(files)
     }
@@ -131,4 +145,32 @@ fn output(git: &mut Command) -> Result<Vec<u8>> {
     let complaint = String::from_utf8_lossy(&output.stderr);
     ensure!(output.status.success(), "git: {}", complaint.trim_end());
     Ok(output.stdout)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_tracked_files_of_crates_are_read() -> Result<()> {
+        let folder = tempfile::tempdir()?;
+        let repository = Repository::create(folder.path(), "main")?;
+        let write = |names: &[&str]| {
+            let mut files = Tree::default();
+            names.iter().for_each(|name| files.set(name, ""));
+            files.write(folder.path())
+        };
+        let wanted = [
+            "Cargo.toml",
+            "LICENSE-MIT",
+            "core/Cargo.toml",
+            "core/src/lib.rs",
+        ];
+        write(&wanted)?;
+        write(&["added.gguf", "models/added.gguf"])?;
+        repository.run(&["add", "--all"])?;
+        write(&["core/.env", "model.gguf", "LICENSE-mine"])?;
+        assert_eq!(Vec::from_iter(repository.crate_files()?.paths()), wanted);
+        Ok(())
+    }
 }

@@ -21,7 +21,7 @@ pub struct Crate {
 
 /// `workspace` is the text of Candle's root manifest, which the commits edit.
 pub fn commits(checkout: &Path, published: &Published, workspace: &str) -> Result<Vec<Commit>> {
-    let checkout = Repository::open(checkout)?.working_files()?;
+    let checkout = Repository::open(checkout)?.crate_files()?;
     let mut workspace = Manifest::parse(workspace)?;
     let mut commits = Vec::new();
     for ours in shipped_crates(&checkout)? {

@@ -2,11 +2,12 @@
 
 use crate::process;
 use crate::rocm_root::RocmRoot;
-use anyhow::{Context, Result};
-use std::collections::{BTreeSet, HashMap};
+use anyhow::{bail, Context, Result};
+use std::collections::HashMap;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
+use wait_counters::Line;
 
 #[derive(Default)]
 pub struct Kernel {
@@ -18,11 +19,19 @@ pub struct Kernel {
     pub scratch: u32,
     pub max_threads: u32,
     pub wave_size: u32,
-    pub mnemonics: BTreeSet<String>,
+    pub code: Vec<Line>,
+}
+
+impl Kernel {
+    pub fn mnemonics(&self) -> impl Iterator<Item = &str> {
+        // RDNA3 pairs two instructions on a line.
+        let instructions = self.code.iter().flat_map(|line| line.text.split("::"));
+        instructions.filter_map(|text| text.split_whitespace().next())
+    }
 }
 
 pub fn read(rocm: &RocmRoot, bundle: &Path) -> Result<Vec<Kernel>> {
-    // hipcc wraps the one ELF file in an offload bundle.
+    // The compiler wraps the one ELF file in an offload bundle.
     let bytes = fs::read(bundle)?;
     let start = bytes.windows(4).position(|magic| magic == b"\x7fELF");
     let elf = bundle.with_extension("elf");
@@ -32,10 +41,16 @@ pub fn read(rocm: &RocmRoot, bundle: &Path) -> Result<Vec<Kernel>> {
     };
 
     let mut kernels = parse_notes(&tool("llvm-readelf", "--notes")?)?;
-    let mut mnemonics = parse_disassembly(&tool("llvm-objdump", "--disassemble")?);
+    let mut functions = parse_disassembly(&tool("llvm-objdump", "--disassemble")?);
     for kernel in &mut kernels {
-        let found = mnemonics.remove(&kernel.name);
-        kernel.mnemonics = found.with_context(|| format!("no code for {}", kernel.name))?;
+        let found = functions
+            .remove(&kernel.name)
+            .filter(|code| !code.is_empty());
+        kernel.code = found.with_context(|| format!("no code for {}", kernel.name))?;
+    }
+    // Its instructions would escape the rules.
+    if let Some(name) = functions.keys().next() {
+        bail!("{name} in {} is not inlined", bundle.display());
     }
     Ok(kernels)
 }
@@ -63,22 +78,25 @@ fn parse_notes(notes: &str) -> Result<Vec<Kernel>> {
                 scratch: field("private_segment_fixed_size")?.parse()?,
                 max_threads: field("max_flat_workgroup_size")?.parse()?,
                 wave_size: field("wavefront_size")?.parse()?,
-                mnemonics: BTreeSet::new(),
+                code: Vec::new(),
             })
         })
         .collect()
 }
 
-fn parse_disassembly(listing: &str) -> HashMap<String, BTreeSet<String>> {
+fn parse_disassembly(listing: &str) -> HashMap<String, Vec<Line>> {
+    let instruction = |line: &str| {
+        let (text, comment) = line.split_once("//")?;
+        let address = comment.split_once(':')?.0.trim();
+        Some(Line {
+            address: u64::from_str_radix(address, 16).ok()?,
+            text: text.trim().into(),
+        })
+    };
     let functions = listing.split("\n\n").filter_map(|function| {
         let (label, code) = function.split_once(">:\n")?;
-        // RDNA3 pairs two instructions on a line.
-        let instructions = code.lines().flat_map(|line| line.split("::"));
-        let mnemonics = instructions.filter_map(|text| text.split_whitespace().next());
-        Some((
-            label.split_once('<')?.1.into(),
-            mnemonics.map(String::from).collect(),
-        ))
+        let code = code.lines().filter_map(instruction).collect();
+        Some((label.split_once('<')?.1.into(), code))
     });
     functions.collect()
 }

@@ -1,6 +1,7 @@
 //! What a kernel's machine code must hold, and how many of its waves fit a SIMD.
 
 use super::code_object::Kernel;
+use wait_counters::{d16_hazards, Generation};
 
 /// Kernels whose names start and end so must use one of these instructions on these targets.
 struct Rule {
@@ -62,14 +63,17 @@ pub fn problems(target: &str, kernel: &Kernel) -> Vec<String> {
             kernel.wave_size
         ));
     }
+    for (line, conflict) in d16_hazards(&kernel.code, Generation::of(target)) {
+        let (text, address) = (&line.text, line.address);
+        problems.push(format!("at {address:#x}, `{text}`, has a {conflict}"));
+    }
     for rule in RULES {
         let applies = starts_with_any(&kernel.name, rule.families)
             && rule.dtypes.iter().any(|dtype| kernel.name.ends_with(dtype))
             && starts_with_any(target, rule.targets);
         if applies
             && !kernel
-                .mnemonics
-                .iter()
+                .mnemonics()
                 .any(|used| starts_with_any(used, rule.instructions))
         {
             problems.push(format!("lacks {}", rule.instructions[0]));
@@ -108,13 +112,16 @@ pub fn occupancy(target: &str, kernel: &Kernel) -> u32 {
 mod tests {
     use super::*;
 
-    fn kernel(mnemonic: &str, scratch: u32) -> Kernel {
-        let mnemonics = [mnemonic.to_owned()].into();
+    fn kernel(code: &str, scratch: u32) -> Kernel {
+        let line = |(text, address): (&str, _)| wait_counters::Line {
+            address,
+            text: text.into(),
+        };
         Kernel {
             name: "gemm_strided_bf16".into(),
             scratch,
             wave_size: 32,
-            mnemonics,
+            code: code.lines().zip((0..).step_by(4)).map(line).collect(),
             ..Kernel::default()
         }
     }
@@ -133,6 +140,15 @@ mod tests {
                 "gfx1100: gemm_strided_bf16 lacks v_wmma_"
             ]
         );
+    }
+
+    #[test]
+    fn the_16_bit_load_hazard_is_a_problem() {
+        let code = "ds_load_u16_d16 v2, v0\nv_mov_b16_e32 v2.h, 0\nv_wmma_f32_16x16x16_bf16";
+        for target in ["gfx1100", "gfx1151", "gfx1201"] {
+            let found = problems(target, &kernel(code, 0)).concat();
+            assert!(found.contains("at 0x4, `v_mov_b16_e32 v2.h, 0`, has a 16-bit load hazard"));
+        }
     }
 
     #[test]

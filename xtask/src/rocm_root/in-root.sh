@@ -1,8 +1,9 @@
 #!/bin/sh
 # Runs a program of the ROCm root. Only the system folders are replaced, so host paths stay valid.
-root=$(cd "${0%/*}/../../rocm-root" && pwd -P) || exit
+root=$(cd "${0%/*}/.." && pwd -P)-root || exit
+for llvm in "$root"/usr/lib/llvm-*/bin; do :; done
 unset LD_PRELOAD LD_LIBRARY_PATH ROCM_PATH HIP_PATH HIP_CLANG_PATH HIP_DEVICE_LIB_PATH
-set -- --setenv PATH /usr/bin:/usr/lib/llvm-21/bin --setenv HIP_PLATFORM amd -- "$@"
+set -- --setenv PATH "/usr/bin:${llvm#"$root"}" --setenv HIP_PLATFORM amd -- "$@"
 for folder in /usr/local /usr/src; do
     set -- --bind-try "$folder" "$folder" "$@"
 done

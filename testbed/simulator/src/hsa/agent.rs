@@ -90,6 +90,8 @@ unsafe extern "C" fn hsa_agent_get_info(agent: Agent, attribute: u32, out: *mut 
         MEMORY_AVAILABLE => answer(out, allocations::vram_free(gpu.unwrap_or(0))),
         TIMESTAMP_FREQUENCY => answer(out, TICKS_PER_SECOND),
         SDMA_ENGINES => answer(out, 2u32),
+        CHIPLETS => answer(out, 1u32),
+        SCRATCH_LIMIT_MAX | SCRATCH_LIMIT => answer(out, 1u64 << 30),
         MEMORY_PROPERTIES => {
             const IS_APU: u64 = 1 << 1;
             let integrated = gpu.is_some_and(|gpu| CONFIG.integrated == Some(gpu as u64));
@@ -132,5 +134,8 @@ mod attribute {
     pub const MEMORY_AVAILABLE: u32 = 0xa015;
     pub const TIMESTAMP_FREQUENCY: u32 = 0xa016;
     pub const SDMA_ENGINES: u32 = 0xa10a;
+    pub const CHIPLETS: u32 = 0xa111;
     pub const MEMORY_PROPERTIES: u32 = 0xa114;
+    pub const SCRATCH_LIMIT_MAX: u32 = 0xa116;
+    pub const SCRATCH_LIMIT: u32 = 0xa117;
 }

@@ -70,6 +70,15 @@ unsafe extern "C" fn hsa_amd_memory_copy_engine_status(
     answer(idle, 0b11u32)
 }
 
+#[no_mangle]
+unsafe extern "C" fn hsa_amd_memory_get_preferred_copy_engine(
+    _to: Agent,
+    _from: Agent,
+    preferred: *mut c_void,
+) -> Status {
+    answer(preferred, 0u32)
+}
+
 macro_rules! linear_copies {
     ($($name:ident),*) => {$(
         #[no_mangle]

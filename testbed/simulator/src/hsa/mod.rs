@@ -68,6 +68,7 @@ succeed!(
     hsa_amd_profiling_set_profiler_enabled,
     hsa_amd_queue_cu_set_mask,
     hsa_amd_queue_set_priority,
+    hsa_amd_register_system_event_handler,
 );
 
 #[no_mangle]

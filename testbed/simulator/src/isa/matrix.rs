@@ -5,7 +5,7 @@
 
 use super::lane::{widen, Half, Kind, Lane};
 use super::syntax::{Instruction, Place, Scalar};
-use super::{unknown, Decode};
+use super::{inexact, unknown, Decode};
 use crate::machine::{Row, Wave, LANES};
 use crate::target::Family;
 use half::bf16;
@@ -170,6 +170,7 @@ struct Product {
     accumulator_bits: (usize, usize),
     /// Inputs below this count as zero.
     smallest_input: f64,
+    is_inexact: bool,
     clamp: bool,
 }
 
@@ -222,6 +223,7 @@ pub fn decode(name: &str, i: &mut Instruction) -> Decode {
     };
     let product = Product {
         smallest_input,
+        is_inexact: inexact::applies(i.family) && accumulator == Element::F32,
         layout,
         inputs,
         addend,
@@ -337,6 +339,11 @@ impl Product {
                     let factor = a[item][tile + lane + row];
                     for (sum, value) in sum.iter_mut().zip(&b[item][tile + lane..][..SIZE]) {
                         *sum = factor.mul_add(*value, *sum);
+                    }
+                }
+                if self.is_inexact {
+                    for (sum, value) in sum.iter_mut().zip(&b[0][tile..]) {
+                        *sum = inexact::spoil(*sum as f32, a[0][tile + row] * value).into();
                     }
                 }
                 *run = sum;

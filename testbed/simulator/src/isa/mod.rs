@@ -11,6 +11,7 @@ mod control;
 mod cross_lane;
 mod division;
 mod float;
+mod inexact;
 mod integer;
 mod lane;
 mod lds;
@@ -31,7 +32,7 @@ use syntax::{Instruction, Operand, Place};
 pub type Step = Box<dyn Fn(&mut Wave, &mut Group) -> Result<(), Fault> + Send + Sync>;
 
 pub enum Decoded {
-    /// Waits, hints and cache control: here, every access completes at once.
+    /// Waits, hints and cache control. Every access completes at once; waits are checked apart.
     Nothing,
     Plain(Step),
     /// May change the program counter or the wave's state.

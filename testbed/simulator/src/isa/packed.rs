@@ -2,7 +2,7 @@
 
 use super::lane::{Bf16Pair, F16Pair, Half, Kind};
 use super::syntax::{Field, Instruction, Operand, Place, Scalar};
-use super::{plain, sequence, step, unknown, Decode};
+use super::{inexact, plain, sequence, step, unknown, Decode};
 use crate::machine::vgpr;
 use crate::target::Family;
 use half::{bf16, f16};
@@ -110,9 +110,11 @@ pub fn dot(name: &str, i: &mut Instruction) -> Decode {
         0.0
     };
     let input = move |value: f32| f64::from(if value.abs() < smallest { 0.0 } else { value });
+    let is_inexact = inexact::applies(i.family);
     let sum = move |a: [f32; 2], b: [f32; 2], c: f32| {
         let product = |part: usize| input(a[part]) * input(b[part]) * signs[part];
-        (product(0) + product(1) + f64::from(c) * signs[2]) as f32
+        let sum = (product(0) + product(1) + f64::from(c) * signs[2]) as f32;
+        inexact::spoil(sum, if is_inexact { product(0) } else { 0. })
     };
     // For the `iu` forms, `neg_lo` says which sources are signed.
     let signed = match name.rsplit('_').next() {

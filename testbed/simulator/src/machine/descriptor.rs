@@ -96,6 +96,7 @@ impl KernelDescriptor {
         wave.halves = self.wave_size() / LANES;
         wave.index = index as u8;
         wave.state = State::Running;
+        wave.outstanding.clear();
         wave.pc = dispatch
             .packet
             .kernel

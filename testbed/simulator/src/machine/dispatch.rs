@@ -215,7 +215,7 @@ impl<'a> Dispatch<'a> {
     }
 
     fn run_wave(&self, wave: &mut Wave, group: &mut Group) -> Result<(), (u64, Fault)> {
-        let mut last_instruction = wave.pc;
+        let (mut last_instruction, checks) = (wave.pc, CONFIG.checks);
         for _ in 0..BLOCKS_PER_TURN {
             if wave.state != State::Running {
                 break;
@@ -227,6 +227,12 @@ impl<'a> Dispatch<'a> {
             wave.pc = block.end;
             last_instruction = block.end - 4;
             group.counters.instructions += block.instructions;
+            if checks {
+                (wave.outstanding.run(&block.waits)).map_err(|(address, conflict)| {
+                    let load = self.code.describe(conflict.load);
+                    (address, format!("{conflict}\n  load         {load}").into())
+                })?;
+            }
             for (index, step) in block.steps.iter().enumerate() {
                 step(wave, group).map_err(|fault| (block.addresses[index], fault))?;
             }

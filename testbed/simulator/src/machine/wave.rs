@@ -102,6 +102,7 @@ pub struct Wave {
     /// Each lane's private memory, one after another.
     pub scratch: Vec<u32>,
     pub scratch_bytes_per_lane: u64,
+    pub outstanding: wait_counters::Counters,
 }
 
 impl Wave {
@@ -115,6 +116,7 @@ impl Wave {
             index: 0,
             scratch: Vec::new(),
             scratch_bytes_per_lane: 0,
+            outstanding: Default::default(),
         }
     }
 

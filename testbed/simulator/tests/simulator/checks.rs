@@ -5,9 +5,13 @@ use crate::hip::{Buffer, Module};
 
 const POISON: u32 = 0x7fff_7fff;
 
-/// The sound run comes first, so a check that fired on it would leave no "sound" in the output.
 fn assert_fault(file: &str, kernel: &str, message: &[&str]) {
-    let outcome = in_child(&[("AUDIT", "0")], || {
+    assert_fault_with(("AUDIT", "0"), file, kernel, message);
+}
+
+/// The sound run comes first, so a check that fired on it would leave no "sound" in the output.
+fn assert_fault_with(setting: (&str, &str), file: &str, kernel: &str, message: &[&str]) {
+    let outcome = in_child(&[setting], || {
         let (module, out) = (Module::new(file), Buffer::<u32>::uninitialized(128));
         module.run(kernel, 1, 128, &[out.address, 0]);
         eprintln!("sound");
@@ -148,6 +152,38 @@ fn lds_overrun() {
 #[test]
 fn scratch_overrun() {
     assert_fault("faults.hip", "overrun_scratch", &["bytes of scratch"]);
+}
+
+#[test]
+fn register_used_after_too_short_a_wait() {
+    let message = ["missing wait: v40", "`v_mov_b32", "`global_load_"];
+    assert_fault("faults.hip", "use_early", &message);
+}
+
+#[test]
+fn register_overwritten_before_its_wait() {
+    assert_fault(
+        "faults.hip",
+        "overwrite_early",
+        &["missing wait: v40", "`ds_"],
+    );
+}
+
+#[test]
+fn scalar_register_used_before_its_wait() {
+    assert_fault(
+        "faults.hip",
+        "use_scalar_early",
+        &["missing wait: s60", "`s_load_"],
+    );
+}
+
+#[test]
+fn other_half_written_during_a_16_bit_load() {
+    for target in ["gfx1100", "gfx1201"] {
+        let message = ["16-bit load hazard", "v40.l", "`v_", "`global_load_d16"];
+        assert_fault_with(("ARCH", target), "faults.hip", "write_other_half", &message);
+    }
 }
 
 #[test]

@@ -34,7 +34,7 @@ pub fn open(path: &Path) -> Library {
     unsafe { Library::new(path) }.unwrap()
 }
 
-pub static HIP: LazyLock<Library> = LazyLock::new(|| open(&rocm_path("lib/libamdhip64.so.6")));
+pub static HIP: LazyLock<Library> = LazyLock::new(|| open(&rocm_path("lib/libamdhip64.so")));
 
 /// Calls a C function that returns a status. The arguments' types give its signature.
 macro_rules! call {

@@ -60,6 +60,9 @@ fn tiles_follow_the_published_layouts() {
             .collect();
         let [a, b, c] = [a, b, c].map(|matrix| Buffer::new(&matrix));
         module.run(kernel, 1, wave_size(), &[a.address, b.address, c.address]);
-        assert_eq!(c.read(), expected, "{kernel}");
+        let is_inexact = arch().starts_with("gfx11") && kernel.ends_with("f16_16x16");
+        assert_eq!(c.read() != expected, is_inexact, "{kernel}");
+        let whole = Vec::from_iter(c.read().into_iter().map(f64::round));
+        assert_eq!(whole, expected, "{kernel}");
     }
 }

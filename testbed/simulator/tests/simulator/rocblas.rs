@@ -6,7 +6,7 @@ use half::{bf16, f16};
 use libloading::Library;
 use std::sync::LazyLock;
 
-static ROCBLAS: LazyLock<Library> = LazyLock::new(|| open(&rocm_path("lib/librocblas.so.4")));
+static ROCBLAS: LazyLock<Library> = LazyLock::new(|| open(&rocm_path("lib/librocblas.so")));
 
 const F16: u32 = 150;
 const F32: u32 = 151;
@@ -25,14 +25,21 @@ const SHAPES: [[usize; 4]; 8] = [
     [256, 272, 128, 1],
 ];
 
-fn check_products<T: Copy + Default + PartialEq + std::fmt::Debug>(
+fn check_products<T: Copy + Default + PartialOrd + std::fmt::Debug>(
     data_type: u32,
     convert: fn(f64) -> T,
 ) {
-    // The testbed's rocBLAS has no kernels for the other targets; `matrix` covers those.
-    if !["gfx906", "gfx90a", "gfx1030", "gfx1100"].contains(&&*arch()) {
+    // Debian's ROCm 6 has no kernels for the later targets, and neither has any for the rest.
+    let served = match rocm_path("lib/librocblas.so.4").exists() {
+        true => "gfx906 gfx90a gfx1030 gfx1100",
+        false => "gfx906 gfx90a gfx1030 gfx1100 gfx942 gfx1151 gfx1201",
+    };
+    if !served.split(' ').any(|target| target == arch()) {
         return eprintln!("rocBLAS has no library for {}", arch());
     }
+    // RDNA3's sums of halves are inexact, which can tip the rounding of a result.
+    let is_inexact = arch().starts_with("gfx11") && [F16, BF16].contains(&data_type);
+    let slack = if is_inexact { 1e-3 } else { 0. };
     let mut handle = 0usize;
     assert_eq!(call!(ROCBLAS, rocblas_create_handle(&raw mut handle)), 0);
     let mut random = Random(1);
@@ -59,7 +66,8 @@ fn check_products<T: Copy + Default + PartialEq + std::fmt::Debug>(
                     };
                     a[matrix * m * k + in_a] * b[matrix * k * n + in_b]
                 };
-                convert((0..k).map(term).sum::<f64>() + beta * c[index])
+                let exact = (0..k).map(term).sum::<f64>() + beta * c[index];
+                convert(exact - slack)..=convert(exact + slack)
             });
 
             let upload = |values: &[f64]| {
@@ -122,7 +130,10 @@ fn check_products<T: Copy + Default + PartialEq + std::fmt::Debug>(
                 format!("{m}x{n}x{k}, batch {batch}, transposes {transpose_a} {transpose_b}");
             assert_eq!(status, 0, "{case}");
             for (index, (got, expected)) in result.read().into_iter().zip(expected).enumerate() {
-                assert_eq!(got, expected, "element {index} of {case}");
+                assert!(
+                    expected.contains(&got),
+                    "element {index} of {case} is {got:?}, not {expected:?}"
+                );
             }
         }
     }

@@ -158,7 +158,7 @@ fn copies_and_fills_of_odd_sizes() {
 
 #[test]
 fn code_from_hiprtc_runs() {
-    let hiprtc = open(&rocm_path("lib/libhiprtc.so.6"));
+    let hiprtc = open(&rocm_path("lib/libhiprtc.so"));
     let source =
         c"extern \"C\" __global__ void root(float *x) { x[threadIdx.x] = sqrtf(x[threadIdx.x]); }";
     let option = format!("--offload-arch={}\0", arch());

@@ -64,3 +64,37 @@ KERNEL trap(u32 *out, u64 faulty) {
     __builtin_trap();
   out[thread()] = 1;
 }
+
+// The compiler adds no waits for loads in assembly.
+#if defined(__GFX12__)
+#define WAIT_FOR_ALL "s_wait_loadcnt_dscnt 0\ns_wait_kmcnt 0\n"
+#define WAIT_FOR_ALL_BUT_ONE "s_wait_loadcnt 1\n"
+#else
+#define WAIT_FOR_ALL "s_waitcnt vmcnt(0) lgkmcnt(0)\n"
+#define WAIT_FOR_ALL_BUT_ONE "s_waitcnt vmcnt(1)\n"
+#endif
+#define WAIT_UNLESS_FAULTY(name, before, after)                                                    \
+  KERNEL name(u32 *out, u64 faulty) {                                                              \
+    SHARED u32 shared[1];                                                                          \
+    asm volatile(before "s_cmp_lg_u64 %1, 0\ns_cbranch_scc1 1f\n" WAIT_FOR_ALL                     \
+                        "1:\n" after WAIT_FOR_ALL ::"s"(out),                                      \
+                 "s"(faulty), "v"(0), "v"(shared)                                                  \
+                 : "v40", "v41", "s60", "scc");                                                    \
+  }
+
+WAIT_UNLESS_FAULTY(use_early,
+                   "global_load_dword v41, %2, %0\n"
+                   "global_load_dword v40, %2, %0\n" WAIT_FOR_ALL_BUT_ONE,
+                   "v_mov_b32 v41, v40\n")
+WAIT_UNLESS_FAULTY(overwrite_early, "ds_read_b32 v40, %2\n", "v_mov_b32 v40, 0\n")
+WAIT_UNLESS_FAULTY(use_scalar_early, "s_load_dword s60, %0, 0\n", "v_mov_b32 v40, s60\n")
+
+#if defined(__GFX11__)
+// `v_mov_b16 v40.h, 0`, which not every assembler can spell.
+#define WRITE_HIGH_HALF ".long 0x7f503880\n"
+#elif defined(__GFX12__)
+#define WRITE_HIGH_HALF "v_fma_mixhi_f16 v40, %2, %2, %2\n"
+#endif
+#ifdef WRITE_HIGH_HALF
+WAIT_UNLESS_FAULTY(write_other_half, "global_load_d16_b16 v40, %2, %0\n", WRITE_HIGH_HALF)
+#endif

@@ -52,7 +52,7 @@ KERNEL dots(const u32 *in, i32 *out) {
   out[3 * thread()] = __builtin_amdgcn_sdot4(a, b, 7, false);
 #endif
   out[3 * thread() + 1] = __builtin_amdgcn_udot4(a, b, 7, false);
-  out[3 * thread() + 2] = __builtin_amdgcn_fdot2(p, q, 7.0f, false);
+  out[3 * thread() + 2] = __builtin_rintf(__builtin_amdgcn_fdot2(p, q, 7.0f, false));
 }
 
 // The compiler reduces across each wave first, with DPP scans of its own writing.

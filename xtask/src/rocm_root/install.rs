@@ -1,0 +1,167 @@
+//! Makes a Debian root with ROCm in it, and gets the host the tools for that.
+
+use super::write_executable;
+use anyhow::{ensure, Context, Result};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::process::Command;
+
+const ADD_ROCM: &[u8] = include_bytes!("add-rocm.sh");
+const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+/// rocBLAS has data for these, but the simulator does not run them.
+const UNUSED_TARGETS: [&str; 7] = [
+    "gfx803", "gfx900", "gfx908", "gfx1010", "gfx1101", "gfx1102", "gfx1200",
+];
+
+pub fn bubblewrap() -> Result<()> {
+    match on_path("bwrap") {
+        true => Ok(()),
+        false => install_host_packages(&["bubblewrap"]),
+    }
+}
+
+/// Installs the first of `releases`, such as "6 7", that Debian has.
+pub fn root(root: &Path, releases: &str) -> Result<()> {
+    if !on_path("mmdebstrap") || !Path::new(KEYRING).exists() {
+        install_host_packages(&["mmdebstrap", "debian-archive-keyring"])?;
+    }
+    eprintln!(
+        "Installing ROCm from Debian in {} (once; downloads up to 700 MB, takes 4 to 6 GB)",
+        root.display()
+    );
+    let partial = root.with_extension("partial");
+    if partial.exists() {
+        run(as_root("rm")?
+            .args(["-rf", "--one-file-system"])
+            .arg(&partial))?;
+    }
+    // mmdebstrap gives a hook to a shell, so its path travels in a variable.
+    let hook = root.with_extension("sh");
+    write_executable(&hook, ADD_ROCM)?;
+    let exclude = |target| format!("--dpkgopt=path-exclude=/usr/lib/*/rocblas/*{target}*");
+    run(as_root("env")?
+        .arg(format!("ROCM_RELEASES={releases}"))
+        .arg(format!("ADD_ROCM={}", hook.display()))
+        .args(["mmdebstrap", "--variant=apt"])
+        .arg(r#"--customize-hook="$ADD_ROCM" "$1""#)
+        .arg(format!("--keyring={KEYRING}"))
+        .args(host_apt_options())
+        .args(UNUSED_TARGETS.map(exclude))
+        .arg("forky")
+        .arg(&partial))?;
+    // So that the user can delete the cache.
+    let user = fs::metadata("/proc/self")?;
+    run(as_root("chown")?
+        .args(["-hR", &format!("{}:{}", user.uid(), user.gid())])
+        .arg(&partial))?;
+    Ok(fs::rename(&partial, root)?)
+}
+
+/// The host's settings for reaching its mirror, which mmdebstrap would not read.
+fn host_apt_options() -> Vec<String> {
+    let settings = ["Check-Valid-Until", "Check-Date", "http::Proxy", "Retries"];
+    let dump = Command::new("apt-config")
+        .arg("dump")
+        .args(settings.map(|name| format!("Acquire::{name}")))
+        .output()
+        .map(|output| output.stdout)
+        .unwrap_or_default();
+    String::from_utf8_lossy(&dump)
+        .lines()
+        .map(|line| format!("--aptopt={line}"))
+        .collect()
+}
+
+fn install_host_packages(packages: &[&str]) -> Result<()> {
+    let names = packages.join(", ");
+    ensure!(
+        on_path("apt-get"),
+        "the ROCm testbed needs {names}: install with this system's package manager"
+    );
+    eprintln!("Installing {names}");
+    run(as_root("apt-get")?.args(["update", "-q"]))?;
+    run(as_root("apt-get")?
+        .args(["install", "-qy", "--no-install-recommends"])
+        .args(["-o", "DPkg::Lock::Timeout=300"])
+        .args(packages))
+}
+
+fn as_root(program: &str) -> Result<Command> {
+    if fs::metadata("/proc/self")?.uid() == 0 {
+        return Ok(Command::new(program));
+    }
+    ensure!(
+        on_path("sudo"),
+        "installing the ROCm testbed runs {program} as root, and there is no sudo"
+    );
+    let mut sudo = Command::new("sudo");
+    sudo.arg(program);
+    Ok(sudo)
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    // Standard output belongs to the command that the user asked for.
+    let status = command
+        .stdout(std::io::stderr())
+        .status()
+        .with_context(|| format!("cannot start {command:?}"))?;
+    ensure!(status.success(), "{command:?} failed: {status}");
+    Ok(())
+}
+
+fn on_path(program: &str) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&path).any(|folder| folder.join(program).is_file())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What the hook asks apt to install, if Debian's suites hold these versions.
+    fn installed(releases: &str, suites: &[(&str, &str)]) -> Option<String> {
+        let root = tempfile::tempdir().unwrap();
+        let file = |name| root.path().join(name);
+        for folder in ["etc/apt/sources.list.d", "etc/apt/preferences.d"] {
+            fs::create_dir_all(file(folder)).unwrap();
+        }
+        fs::write(file("etc/apt/sources.list"), "deb mirror forky main\n").unwrap();
+        let rows = suites.iter().map(|(suite, version)| {
+            format!("echo \"$2 | {version} | mirror {suite}/main amd64 Packages\"\n")
+        });
+        let cache = format!("#!/bin/sh\n{}", String::from_iter(rows));
+        write_executable(&file("apt-cache"), cache.as_bytes()).unwrap();
+        write_executable(&file("apt-get"), b"#!/bin/sh\necho \"$@\"\n").unwrap();
+        fs::write(file("hook"), ADD_ROCM).unwrap();
+        let output = Command::new("/bin/sh")
+            .args([&file("hook"), root.path()])
+            .env("PATH", format!("{}:/usr/bin:/bin", root.path().display()))
+            .envs([("MMDEBSTRAP_APT_CONFIG", ""), ("ROCM_RELEASES", releases)])
+            .output()
+            .unwrap();
+        let calls = String::from_utf8(output.stdout).unwrap();
+        let suite = calls.trim().rsplit_once("librocblas-dev/");
+        assert_eq!(output.status.success(), suite.is_some());
+        let (install, suite) = suite?;
+        let chroot = format!("-o DPkg::Chroot-Directory={} ", root.path().display());
+        assert!(install.contains(&chroot), "{install}");
+        Some(suite.into())
+    }
+
+    #[test]
+    fn a_release_is_found_wherever_debian_has_moved_it() {
+        let (six, seven) = ("6.4.3-5", "7.2.4-1~exp2");
+        let today = [("experimental", seven), ("sid", six), ("forky", six)];
+        assert_eq!(installed("6 7", &today).unwrap(), "forky");
+        assert_eq!(installed("7", &today).unwrap(), "experimental");
+
+        let uploaded = [("sid", seven), ("forky", six)];
+        assert_eq!(installed("6 7", &uploaded).unwrap(), "forky");
+        assert_eq!(installed("7", &uploaded).unwrap(), "sid");
+
+        let migrated = [("sid", "10.0.0-1"), ("forky", "7.6.0-1")];
+        assert_eq!(installed("6 7", &migrated).unwrap(), "forky");
+        assert_eq!(installed("6", &migrated), None);
+    }
+}
