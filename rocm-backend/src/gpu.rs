@@ -7,7 +7,7 @@ use crate::fault::FaultSlot;
 use crate::fusion::Windows;
 use crate::kernels::Kernels;
 use crate::memory::{Allocator, DeviceMemory, Readback, Staging};
-use crate::runtime::{machine, Blas, GpuInfo, Hip, Stream};
+use crate::runtime::{machine, Blas, GpuInfo, Hip, Refusal, Stream};
 use crate::trace::Trace;
 use crate::{settings, Error, Result};
 use candle_kernels::hip::args::Address;
@@ -70,7 +70,7 @@ impl Gpu {
                 reason: problem.to_string(),
             });
         }
-        let mut allocator = Allocator::new(info.memory / 4);
+        let mut allocator = Allocator::new(idle_limit(info.memory, info.integrated));
         allocator.exact = settings::exact_allocation()?;
         hip.make_current(ordinal)?;
         let stream = Stream::new(hip)?;
@@ -113,22 +113,30 @@ impl Gpu {
     }
 }
 
+/// How much freed memory the allocator may keep. An integrated GPU's is the system's own.
+fn idle_limit(memory: usize, integrated: bool) -> usize {
+    (memory / 4).min(if integrated { 2 << 30 } else { usize::MAX })
+}
+
 impl Queue {
-    pub fn blas(&mut self, gpu: &Gpu) -> Result<Option<&mut Blas>> {
+    pub fn blas(&mut self, gpu: &Gpu) -> Option<&mut Blas> {
         if self.blas.is_none() {
-            self.blas = Some(match Blas::new(gpu.hip, &gpu.stream, &gpu.info.target) {
-                Err(Error::Library { reason, .. }) => {
+            self.blas = Some(match Blas::new(gpu.hip, &gpu.stream, &gpu.info) {
+                Ok(blas) => Some(blas),
+                Err(Refusal { is_final, .. }) if !is_final => return None,
+                Err(Refusal { error, .. }) => {
+                    let reason = match error {
+                        Error::Library { reason, .. } => reason,
+                        other => other.to_string(),
+                    };
                     notice(format_args!(
                         "matmul uses our own kernels, not rocBLAS: {reason}"
                     ));
                     None
                 }
-                // It may have the memory for its workspace another time.
-                Err(error) if Blas::declined(&error) => return Ok(None),
-                result => Some(result?),
             });
         }
-        Ok(self.blas.as_mut().and_then(Option::as_mut))
+        self.blas.as_mut()?.as_mut()
     }
 }
 
@@ -146,5 +154,14 @@ impl DeviceMemory for Gpu {
 
     fn available(&self) -> Result<usize> {
         self.hip.free_memory()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_integrated_gpu_keeps_little_of_the_systems_memory() {
+        assert_eq!(super::idle_limit(120 << 30, true), 2 << 30);
+        assert_eq!(super::idle_limit(120 << 30, false), 30 << 30);
     }
 }

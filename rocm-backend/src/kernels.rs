@@ -5,7 +5,7 @@ use crate::error::notice;
 use crate::runtime::{hiprtc, Function, Hip, Module};
 use crate::{Error, Result};
 use candle_kernels::hip::table::FAMILIES;
-use candle_kernels::hip::{Instance, MODULES};
+use candle_kernels::hip::{Instance, Module as KernelFile, MODULES};
 use std::collections::hash_map::{Entry, HashMap};
 use std::ffi::CString;
 use std::sync::Once;
@@ -60,27 +60,41 @@ impl Kernels {
 fn load(hip: &'static Hip, name: &'static str, target: &str) -> Result<Module> {
     let module = MODULES.iter().find(|module| module.name == name);
     let module = module.ok_or_else(|| Error::invalid(name, "no such kernel file"))?;
-    let code = match module
-        .code
-        .iter()
-        .find(|(built_for, _)| *built_for == target)
-    {
-        // Given code in a mapped file, HIP 6 opens that again by name, and fails on a space in it.
-        Some((_, embedded)) => embedded.to_vec(),
-        None => hiprtc::compile(hip, module.source, &[], target, || announce(target))?,
-    };
-    // HIP may keep pointers into the code for as long as the module is loaded.
-    let code = code.leak();
-    // SAFETY: a compiler made the code, and a cached copy has passed its checksum.
-    unsafe { Module::load(hip, code) }
+    load_or_compile(hip, module, target)
 }
 
-fn announce(target: &str) {
+fn load_or_compile(hip: &'static Hip, file: &KernelFile, target: &str) -> Result<Module> {
+    // SAFETY: a compiler made the code, and a cached copy has passed its checksum. It is leaked
+    // because HIP may keep pointers into it for as long as the module is loaded.
+    let load = |code: Vec<u8>| unsafe { Module::load(hip, code.leak()) };
+    let compiled =
+        |on_miss: &dyn Fn()| load(hiprtc::compile(hip, file.source, &[], target, on_miss)?);
+    // Given code in a mapped file, HIP 6 opens that again by name, and fails on a space in it.
+    match file
+        .code_for(target)
+        .map(|embedded| load(embedded.to_vec()))
+    {
+        None => compiled(&|| {
+            announce(
+                target,
+                format_args!("build with CANDLE_ROCM_ARCH={target} to embed them"),
+            )
+        }),
+        // The build's compiler may be newer than this HIP. Its own hiprtc cannot be.
+        Some(Err(refusal)) if !Hip::is_out_of_memory(&refusal) => {
+            let reason = format!("HIP refused the embedded ones: {refusal}");
+            compiled(&|| announce(target, &reason))
+                .map_err(|error| Error::invalid(file.name, format!("{reason}; {error}")))
+        }
+        Some(outcome) => outcome,
+    }
+}
+
+fn announce(target: &str, advice: impl std::fmt::Display) {
     static NOTICE: Once = Once::new();
     NOTICE.call_once(|| {
         notice(format_args!(
-            "compiling kernels for {target} as they are first used; \
-             build with CANDLE_ROCM_ARCH={target} to embed them"
+            "compiling kernels for {target} as they are first used; {advice}"
         ))
     });
 }
@@ -123,6 +137,52 @@ mod tests {
 
         let error = compile("not a program").unwrap_err();
         assert!(error.to_string().contains("not a program"), "{error}");
+    }
+
+    #[test]
+    fn embedded_code_that_hip_refuses_is_compiled_again() {
+        let gpu = Gpu::get(0).unwrap();
+        gpu.make_current().unwrap();
+        let source = r#"extern "C" __attribute__((global)) void nothing() {}"#;
+        let foreign = hiprtc::compile(gpu.hip, source, &[], "gfx900", || ()).unwrap();
+        let code = &*vec![(&*gpu.info.target, &*foreign.leak())].leak();
+        let load = |source| {
+            let name = "test";
+            load_or_compile(
+                gpu.hip,
+                &KernelFile { name, source, code },
+                &gpu.info.target,
+            )
+        };
+        load(source).unwrap().function(c"nothing").unwrap();
+        let error = load("not a program").err().unwrap().to_string();
+        assert!(
+            error.contains("hipModuleLoadData") && error.contains("not a program"),
+            "{error}"
+        );
+    }
+
+    #[test]
+    fn generic_code_serves_its_family_where_there_is_no_better() {
+        let file = KernelFile {
+            name: "test",
+            source: "",
+            code: &[("gfx11-generic", &[1]), ("gfx1100", &[2])],
+        };
+        let found = ["gfx1100", "gfx1151", "gfx1170", "gfx1030"].map(|gpu| file.code_for(gpu));
+        assert_eq!(found, [Some(&[2][..]), Some(&[1]), None, None]);
+    }
+
+    /// No compiler here knows gfx1170, so gfx1201 stands in: they have the same form of WMMA.
+    #[test]
+    fn a_gfx11_with_rdna4s_wmma_gets_that_form() {
+        let module = MODULES.iter().find(|module| module.name == "gemm").unwrap();
+        let (code, _) = module.source.split_once("#line 1 \"instances\"").unwrap();
+        let source = format!(
+            "#undef __gfx1201__\n#undef __GFX12__\n#define __GFX11__ 1\n{code}\n\
+             static_assert(sizeof(Tile<f16>::Left) == 16); }}"
+        );
+        hiprtc::compile(Hip::get().unwrap(), &source, &[], "gfx1201", || ()).unwrap();
     }
 
     #[test]

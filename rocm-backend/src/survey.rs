@@ -37,8 +37,9 @@ pub fn rocblas() -> Result<Library> {
     Ok(Library { file, version })
 }
 
-pub fn rocblas_serves(target: &str) -> bool {
-    Hip::library().is_ok_and(|hip| Blas::check_serves(hip, target).is_ok())
+/// Whether rocBLAS is installed, and has kernels for the GPU.
+pub fn rocblas_serves(gpu: &GpuInfo) -> bool {
+    Hip::library().is_ok_and(|hip| Blas::check_serves(hip, gpu).is_ok())
 }
 
 /// In the order of HIP's ordinals.
@@ -54,6 +55,11 @@ pub fn best_ordinal() -> Result<usize> {
     let gpus = gpus()?;
     let rank = |&ordinal: &usize| (gpus[ordinal].integrated, Reverse(gpus[ordinal].memory));
     Ok((0..gpus.len()).min_by_key(rank).unwrap_or(0))
+}
+
+/// Whether the build compiled the kernels for this target, or for its family.
+pub fn has_embedded_kernels(target: &str) -> bool {
+    (MODULES.iter()).all(|module| module.code_for(target).is_some())
 }
 
 /// Those that the build compiled the kernels for.

@@ -1,11 +1,14 @@
 //! `CANDLE_ROCM_TRACE`: a Chrome trace of the ops as submitted, and of the launches as they ran.
 
+use crate::error::notice;
 use crate::runtime::{Event, Hip, Stream};
 use crate::{Error, Op, Result};
 use parking_lot::Mutex;
+use serde_json::Value;
 use std::fmt::Write as _;
 use std::fs::File;
-use std::io::{Seek, SeekFrom, Write};
+use std::io::Write;
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::Instant;
@@ -17,7 +20,8 @@ const END: &str = "\n]\n";
 /// All GPUs share it. It is whole JSON after every write, since a process may end at any time.
 struct Output {
     path: PathBuf,
-    file: Mutex<File>,
+    /// With the position of `END`. `None` once a write has failed.
+    file: Mutex<Option<(File, u64)>>,
     epoch: Instant,
 }
 
@@ -31,18 +35,29 @@ impl Output {
         let start = r#"[{"name":"start","ph":"i","s":"g","ts":0,"pid":0,"tid":0}"#;
         let created =
             File::create(&path).and_then(|mut file| write!(file, "{start}{END}").map(|()| file));
+        let file = created.map_err(|error| failure(&path, error))?;
         Ok(Self {
-            file: Mutex::new(created.map_err(|error| failure(&path, error))?),
+            file: Mutex::new(Some((file, start.len() as u64))),
             path,
             epoch: Instant::now(),
         })
     }
 
-    fn append(&self, entries: &str) -> Result<()> {
-        let mut file = self.file.lock();
-        file.seek(SeekFrom::End(-(END.len() as i64)))
-            .and_then(|_| file.write_all([entries, END].concat().as_bytes()))
-            .map_err(|error| failure(&self.path, error))
+    /// A full disk ends the trace, but not the work that is being traced.
+    fn append(&self, entries: &str) {
+        let mut open = self.file.lock();
+        let Some((file, end)) = &mut *open else {
+            return;
+        };
+        match file.write_all_at([entries, END].concat().as_bytes(), *end) {
+            Ok(()) => *end += entries.len() as u64,
+            Err(error) => {
+                let _ = file.set_len(*end + END.len() as u64);
+                let _ = file.write_all_at(END.as_bytes(), *end);
+                notice(format_args!("{}; it ends here", failure(&self.path, error)));
+                *open = None;
+            }
+        }
     }
 
     fn now(&self) -> f64 {
@@ -95,9 +110,9 @@ impl Trace {
         let (now, ordinal) = (self.output.now(), self.ordinal);
         let _ = write!(
             self.entries,
-            ",\n{{\"name\":{:?},\"cat\":\"op\",\"ph\":\"i\",\"ts\":{now:.3},\"pid\":{ordinal},\"tid\":0,\"args\":{{\"operands\":{:?}}}}}",
-            op.name,
-            op.operands()
+            ",\n{{\"name\":{},\"cat\":\"op\",\"ph\":\"i\",\"ts\":{now:.3},\"pid\":{ordinal},\"tid\":0,\"args\":{{\"operands\":{}}}}}",
+            Value::from(op.name),
+            Value::from(op.operands())
         );
     }
 
@@ -115,16 +130,18 @@ impl Trace {
         last.wait()?;
         let (now, ordinal) = (self.output.now(), self.ordinal);
         for Launch { op, kernel, events } in self.untimed.drain(..) {
+            let (op, kernel) = (Value::from(op), Value::from(kernel));
             let start = now - events[0].micros_until(&last)?;
             let length = events[0].micros_until(&events[1])?;
             let _ = write!(
                 self.entries,
-                ",\n{{\"name\":{kernel:?},\"cat\":\"launch\",\"ph\":\"X\",\"ts\":{start:.3},\"dur\":{length:.3},\"pid\":{ordinal},\"tid\":1,\"args\":{{\"op\":{op:?}}}}}"
+                ",\n{{\"name\":{kernel},\"cat\":\"launch\",\"ph\":\"X\",\"ts\":{start:.3},\"dur\":{length:.3},\"pid\":{ordinal},\"tid\":1,\"args\":{{\"op\":{op}}}}}"
             );
             self.spare.extend(events);
         }
         self.spare.push(last);
-        self.output.append(&std::mem::take(&mut self.entries))
+        self.output.append(&std::mem::take(&mut self.entries));
+        Ok(())
     }
 }
 

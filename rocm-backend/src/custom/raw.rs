@@ -39,7 +39,7 @@ impl Device {
         Ok(match &*lent {
             Some(blas) => blas.as_raw(),
             None => lent
-                .insert(Blas::new(gpu.hip, &gpu.stream, &gpu.info.target)?)
+                .insert(Blas::new(gpu.hip, &gpu.stream, &gpu.info).map_err(|no| no.error)?)
                 .as_raw(),
         })
     }

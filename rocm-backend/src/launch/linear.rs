@@ -40,7 +40,7 @@ impl Launcher<'_> {
         match format {
             _ if !routing.is_empty() => {}
             None => return self.float_linear(src, weights, dst),
-            Some(format) if self.prefers_slabs(slots)? => {
+            Some(format) if self.prefers_slabs(slots) => {
                 return self.in_slabs(format, src, weights, dst)
             }
             Some(_) => {}

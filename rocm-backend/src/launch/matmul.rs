@@ -4,11 +4,13 @@
 use super::few_rows::MOST_ROWS;
 use super::joint::{collapse, layout_of, spans_of, Span, Spans};
 use super::{wide, Launcher};
+use crate::error::notice;
 use crate::gpu::Queue;
 use crate::runtime::{Blas, Gemm, GemmOperand};
 use crate::trace::traced;
 use crate::{Error, Result, View};
 use candle_kernels::hip::args::{Matrix, ProductArgs, WideDivisor};
+use std::sync::Once;
 
 /// More rocBLAS calls than this cost more than copying an operand so that one call will do.
 const MOST_CALLS: usize = 8;
@@ -17,8 +19,8 @@ const MOST_CALLS: usize = 8;
 pub type Product = [View; 3];
 
 impl Launcher<'_> {
-    pub(super) fn has_blas(&mut self) -> Result<bool> {
-        Ok(self.limits.use_blas && self.queue.blas(self.gpu)?.is_some())
+    pub(super) fn has_blas(&mut self) -> bool {
+        self.limits.use_blas && self.queue.blas(self.gpu).is_some()
     }
 
     /// The rows of `dst` are contiguous. It may be f32 for half operands.
@@ -34,7 +36,7 @@ impl Launcher<'_> {
             return for_each_batch([dst, lhs, rhs], 2, &mut |product| self.few_rows(product));
         }
 
-        if !self.has_blas()? {
+        if !self.has_blas() {
             return for_each_batch([dst, lhs, rhs], 2, &mut |product| self.tiled_gemm(product));
         }
 
@@ -55,7 +57,9 @@ impl Launcher<'_> {
     /// For one batch dimension.
     fn gemm(&mut self, [dst, lhs, rhs]: Product) -> Result<()> {
         let (side, most) = (self.limits.gemm_side, self.limits.gemm_batch);
-        for (dim, limit) in [most, side, side].into_iter().enumerate() {
+        let pitch_bytes = (dst.strides[1] * dst.dtype.size()).max(1);
+        let rows = (self.limits.gemm_bytes / pitch_bytes).clamp(1, side);
+        for (dim, limit) in [most, rows, side].into_iter().enumerate() {
             let size = dst.dims[dim];
             if size > limit {
                 let part = size.div_ceil(size.div_ceil(limit));
@@ -98,14 +102,19 @@ impl Launcher<'_> {
         else {
             return Err(unusable());
         };
-        self.counters.blas_calls += 1;
         // SAFETY: the operands are parts of views that `Op::check` found inside their buffers.
         let multiply = || unsafe { blas.gemm(&gemm) };
         match traced(trace, self.op_name, || "rocBLAS".into(), multiply) {
             Err(error) if Blas::declined(&error) => {
+                static NOTICE: Once = Once::new();
+                NOTICE.call_once(|| {
+                    notice(format_args!(
+                        "our own kernels do the products that rocBLAS fails: {error}"
+                    ))
+                });
                 self.tiled_gemm([dst, lhs, rhs].map(|view| view.repeated(0, 1)))
             }
-            outcome => outcome,
+            outcome => outcome.inspect(|()| self.counters.blas_calls += 1),
         }
     }
 }

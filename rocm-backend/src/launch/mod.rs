@@ -54,6 +54,8 @@ pub struct Limits {
     pub scratch_bytes: usize,
     /// Rows and columns in a rocBLAS call. Taller products overflow its grid on gfx1201.
     pub gemm_side: usize,
+    /// What one matrix of a rocBLAS call's result may span. hipBLASLt drops stores past 2 GiB.
+    pub gemm_bytes: usize,
     pub gemm_batch: usize,
     pub use_blas: bool,
 }
@@ -64,6 +66,7 @@ impl Limits {
         threads: 1 << 30,
         scratch_bytes: 128 << 20,
         gemm_side: 1 << 18,
+        gemm_bytes: (1 << 31) - 1,
         gemm_batch: 1 << 15,
         use_blas: true,
     };

@@ -21,9 +21,9 @@ fn least_rows_for_slabs(target: &str) -> Option<usize> {
 }
 
 impl Launcher<'_> {
-    pub(super) fn prefers_slabs(&mut self, rows: usize) -> Result<bool> {
+    pub(super) fn prefers_slabs(&mut self, rows: usize) -> bool {
         let least = least_rows_for_slabs(&self.gpu.info.target);
-        Ok(least.is_some_and(|least| rows >= least) && self.has_blas()?)
+        least.is_some_and(|least| rows >= least) && self.has_blas()
     }
 
     pub(super) fn in_slabs(

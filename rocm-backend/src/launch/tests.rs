@@ -12,6 +12,7 @@ const LOW: Limits = Limits {
     threads: 1024,
     scratch_bytes: 8 << 10,
     gemm_side: 24,
+    gemm_bytes: 1 << 20,
     gemm_batch: 2,
     use_blas: true,
 };
@@ -159,6 +160,18 @@ fn tall_wide_and_many_products() {
     };
     // Where rocBLAS has no kernels, the grid is what gets cut.
     assert_parts_agree(Kind::Matmul, &[5, 50, 30], inputs);
+}
+
+#[test]
+fn no_rocblas_call_spans_more_than_its_limit_of_bytes() {
+    let inputs = |d: &Device| [numbers(d, &[50, 7]), numbers(d, &[7, 30])];
+    let (whole, _, calls) = run(Limits::DEFAULT, Kind::Matmul, &inputs, &[50, 30]);
+    let ten_rows = Limits {
+        gemm_bytes: 10 * 30 * 4,
+        ..Limits::DEFAULT
+    };
+    let (parts, _, more_calls) = run(ten_rows, Kind::Matmul, &inputs, &[50, 30]);
+    assert_eq!((parts, more_calls), (whole, 5 * calls));
 }
 
 /// The weights are whole numbers with a scale of 1, so every method is exact.

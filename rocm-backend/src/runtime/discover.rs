@@ -34,10 +34,16 @@ fn path_variable(name: &str) -> Option<PathBuf> {
 /// Where pip or conda may have put ROCm: the active environment, or one whose command is on `PATH`.
 fn python_prefixes() -> impl Iterator<Item = PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
-    let with_command = env::split_paths(&path).find(|bin| bin.join("rocm-sdk").exists());
+    let on_path = prefix_with_command(&path);
     let active = ["VIRTUAL_ENV", "CONDA_PREFIX"].map(path_variable);
-    let on_path = with_command.and_then(|bin| bin.parent().map(Path::to_owned));
     active.into_iter().chain([on_path]).flatten()
+}
+
+/// A relative folder does not count: whoever can write to the current one would choose our library.
+fn prefix_with_command(path: &OsStr) -> Option<PathBuf> {
+    let mut folders = env::split_paths(path).filter(|bin| bin.is_absolute());
+    let bin = folders.find(|bin| bin.join("rocm-sdk").exists())?;
+    bin.parent().map(Path::to_owned)
 }
 
 /// A root is a ROCm install, a Python environment, its `site-packages`, or a ROCm package there.
@@ -55,7 +61,9 @@ fn folders_under(root: &Path) -> Vec<PathBuf> {
     {
         sites.extend(root.parent().map(Path::to_owned));
     }
-    let wheels = sites.iter().flat_map(|site| releases(site, WHEEL));
+    let mut wheels = Vec::from_iter(sites.iter().flat_map(|site| releases(site, WHEEL)));
+    // That one copies the others once, and lacks the kernels of a GPU that was added later.
+    wheels.sort_by_key(|wheel| wheel.ends_with("_rocm_sdk_devel"));
     // From ROCm 7.14 on, a root holds a `core-VERSION` folder for each release.
     let parts = releases(root, "core-").into_iter().chain(wheels);
     own.into_iter()
@@ -96,7 +104,7 @@ pub fn load<Api>(
         // the bindings describe.
         match unsafe { Library::new(&path).and_then(|library| bind(library)) } {
             Ok(api) => return Ok(api),
-            Err(error) if path.exists() => broken = broken.or(Some(error.to_string())),
+            Err(error) if is_there(&path, &error) => broken = broken.or(Some(error.to_string())),
             Err(_) => {}
         }
     }
@@ -109,6 +117,15 @@ pub fn load<Api>(
         format!("no {} in {}", files.join(" or "), places.join(", "))
     });
     Err(Error::Library { library, reason })
+}
+
+/// The system's loader repeats a bare name only if it found no such file. Otherwise its message
+/// starts with the file's path, or with the name of a missing library that the file needs.
+fn is_there(path: &Path, error: &libloading::Error) -> bool {
+    match path.parent() == Some(Path::new("")) {
+        true => !(error.to_string()).starts_with(&format!("{}: ", path.display())),
+        false => path.exists(),
+    }
 }
 
 /// The loaded library that holds `function`.
@@ -158,10 +175,12 @@ mod tests {
         let wanted =
             ["_rocm_sdk_core/lib", "_rocm_sdk_libraries_gfx1151/lib"].map(|lib| site.join(lib));
         wanted.iter().try_for_each(fs::create_dir_all).unwrap();
+        let stale = site.join("_rocm_sdk_devel/lib");
+        fs::create_dir_all(&stale).unwrap();
         for root in [environment.path(), &site, &site.join("_rocm_sdk_core")] {
             let folders = folders_under(root);
             assert!(
-                wanted.iter().all(|lib| folders.contains(lib)),
+                wanted.iter().all(|lib| folders.contains(lib)) && folders.last() == Some(&stale),
                 "{folders:?}"
             );
         }

@@ -6,7 +6,9 @@ use crate::{Error, Result};
 use candle_kernels::hip::args::Address;
 use std::path::PathBuf;
 use std::sync::OnceLock;
-use std::time::Duration;
+
+/// The place of the major version in HIP's version number.
+const MAJOR: i32 = 10_000_000;
 
 pub struct Hip {
     pub(super) api: sys::Api,
@@ -22,10 +24,13 @@ pub struct GpuInfo {
     /// The compiler's name for it, such as `gfx1100`.
     pub target: String,
     pub wave_size: usize,
+    /// What one block runs on. On RDNA that is a workgroup processor, a pair of compute units.
     pub compute_units: usize,
     /// In bytes, as HIP reports it. An integrated GPU may be able to allocate more.
     pub memory: usize,
     pub integrated: bool,
+    /// `xnack+` or `xnack-`, on a GPU that has the two modes.
+    pub(crate) xnack: Option<String>,
 }
 
 /// Calls a HIP function, and turns its status into a `Result` that names it.
@@ -35,12 +40,6 @@ macro_rules! call {
     };
 }
 pub(super) use call;
-
-/// A wait returns when the GPU is done, and a thread of HIP's tidies up a moment later. HIP's exit
-/// handlers free what that thread uses without waiting for it, and no call waits for it either.
-extern "C" fn let_hip_finish() {
-    std::thread::sleep(Duration::from_millis(20));
-}
 
 impl Hip {
     /// Fails unless the library is there and lists a GPU.
@@ -68,10 +67,6 @@ impl Hip {
             gpu_count: Ok(0),
         };
         hip.gpu_count = hip.count_gpus();
-        if hip.gpu_count.is_ok() {
-            // SAFETY: the function only sleeps. Being registered after HIP's own, it runs first.
-            unsafe { libc::atexit(let_hip_finish) };
-        }
         Ok(hip)
     }
 
@@ -128,9 +123,8 @@ impl Hip {
         bind: discover::Bind<Api>,
     ) -> Result<Api> {
         let own = self.file().unwrap_or_default();
-        let is_later = own
-            .file_name()
-            .is_some_and(|name| name.to_string_lossy().contains(".so.7"));
+        // Not from the file's name: another library may have loaded HIP under a plain `.so`.
+        let is_later = self.version_number()? >= 7 * MAJOR;
         let beside = own.parent().map(PathBuf::from);
         let mut folders = Vec::from_iter(beside.into_iter().chain(discover::library_folders()));
         folders.dedup();
@@ -139,10 +133,14 @@ impl Hip {
 
     /// As major.minor.build.
     pub fn version(&self) -> Result<String> {
+        self.version_number().map(version_text)
+    }
+
+    fn version_number(&self) -> Result<i32> {
         let mut number = 0;
         // SAFETY: `number` outlives the call.
         unsafe { call!(self, hipRuntimeGetVersion(&mut number))? };
-        Ok(version_text(number))
+        Ok(number)
     }
 
     pub fn describe(&self, ordinal: usize) -> Result<GpuInfo> {
@@ -161,6 +159,9 @@ impl Hip {
             Ok(GpuInfo {
                 name: string_at(properties.name.as_ptr()),
                 target: with_features.split(':').take(1).collect(),
+                xnack: (with_features.split(':'))
+                    .find(|feature| feature.starts_with("xnack"))
+                    .map(String::from),
                 wave_size: properties.warpSize as usize,
                 compute_units: properties.multiProcessorCount.max(1) as usize,
                 memory: properties.totalGlobalMem,
@@ -182,15 +183,17 @@ impl Hip {
         Ok(free)
     }
 
+    /// For an error of HIP's.
+    pub fn is_out_of_memory(error: &Error) -> bool {
+        matches!(error, Error::Call { code, .. } if *code == sys::hipErrorOutOfMemory)
+    }
+
     /// `None` when the current device is out of memory.
     pub fn allocate(&self, bytes: usize) -> Result<Option<Address>> {
         let mut pointer = std::ptr::null_mut();
         // SAFETY: `pointer` outlives the call.
         match unsafe { call!(self, hipMalloc(&mut pointer, bytes)) } {
-            Err(Error::Call {
-                code: sys::hipErrorOutOfMemory,
-                ..
-            }) => Ok(None),
+            Err(error) if Self::is_out_of_memory(&error) => Ok(None),
             result => result.map(|()| Some(Address(pointer as u64))),
         }
     }
@@ -202,9 +205,8 @@ impl Hip {
     }
 }
 
-/// Only shown: nothing depends on a version but the library's file name.
 fn version_text(number: i32) -> String {
-    let (major, minor) = (number / 10_000_000, number / 100_000 % 100);
+    let (major, minor) = (number / MAJOR, number / 100_000 % 100);
     format!("{major}.{minor}.{}", number % 100_000)
 }
 

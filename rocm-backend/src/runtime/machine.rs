@@ -84,6 +84,13 @@ fn driver_problem(root: &Path) -> Option<Problem> {
     match open(&kfd) {
         Ok(()) => {}
         Err(error) if error.kind() != ErrorKind::NotFound => return Some(closed(&kfd, error)),
+        Err(_) if root.join("dev/dxg").exists() => {
+            return Some(Problem::new(
+                "this is WSL, where ROCm reaches the GPU through /dev/dxg",
+                "install AMD's Windows driver and, in WSL, librocdxg (the `amdrocm-wsl` package); \
+                 before ROCm 7.13, also set HSA_ENABLE_DXG_DETECTION=1",
+            ));
+        }
         Err(_) if exists(["sys/module/amdgpu", "sys/class/kfd"]) => {
             let cause = "the amdgpu driver is loaded, but /dev/kfd is missing";
             return Some(Problem::new(cause, pass_devices));
@@ -136,6 +143,7 @@ mod tests {
                 "usermod",
             ),
             (&["sys/module/amdgpu/"], "--device /dev/kfd", "modprobe"),
+            (&["dev/dxg"], "librocdxg", "modprobe"),
             (&["dev/kfd/"], "usermod", "--device"),
             (&["dev/kfd"], "no render node", "usermod"),
             (

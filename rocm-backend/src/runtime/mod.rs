@@ -1,7 +1,9 @@
 //! Safe layers over the raw bindings: calls that return `Result`, and owned resources.
 
 mod discover;
+mod exit;
 mod hip;
+mod hipblaslt;
 pub mod hiprtc;
 pub mod machine;
 mod owned;
@@ -10,7 +12,7 @@ mod tensile;
 
 pub use hip::{GpuInfo, Hip};
 pub use owned::{Event, Function, LaunchConfig, Module, PinnedMemory, Stream};
-pub use rocblas::{Blas, Gemm, GemmOperand};
+pub use rocblas::{Blas, Gemm, GemmOperand, Refusal};
 
 use std::ffi::{c_char, CStr};
 

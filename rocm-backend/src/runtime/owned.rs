@@ -44,10 +44,12 @@ impl Stream {
                 hipStreamCreateWithFlags(&mut stream, sys::hipStreamNonBlocking)
             )?
         };
-        Ok(Self {
+        let stream = Self {
             hip,
             handle: Handle(stream),
-        })
+        };
+        super::exit::wait_for(stream);
+        Ok(stream)
     }
 
     pub fn as_raw(&self) -> *mut c_void {

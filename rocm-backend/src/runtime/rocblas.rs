@@ -1,18 +1,41 @@
 //! Strided-batched matrix products through rocBLAS.
 
+use super::hipblaslt::{self, Obstacle};
 use super::owned::Handle;
-use super::{discover, string_at, tensile, Hip, Stream};
+use super::{discover, exit, string_at, tensile, GpuInfo, Hip, Stream};
 use crate::sys::rocblas as sys;
 use crate::{DType, Error, Result};
 use candle_kernels::hip::args::Address;
 use std::ffi::c_void;
 use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::sync::{Once, OnceLock};
 
 /// A rocBLAS handle, bound to one stream.
 pub struct Blas {
     api: &'static sys::Api,
     handle: Handle<sys::_rocblas_handle>,
+}
+
+/// Why there is no handle.
+pub struct Refusal {
+    pub error: Error,
+    /// Otherwise memory was short, and a later try may succeed.
+    pub is_final: bool,
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        let is_final =
+            !matches!(error, Error::Call { code, .. } if code == sys::rocblas_status_memory_error);
+        Self { error, is_final }
+    }
+}
+
+fn unusable(reason: String) -> Error {
+    Error::Library {
+        library: "rocBLAS",
+        reason,
+    }
 }
 
 /// A row-major matrix, or the transpose of one.
@@ -58,49 +81,53 @@ impl Blas {
         }
     }
 
-    /// Fails with [`Error::Library`] if rocBLAS is missing or cannot serve `target`. It aborts the
-    /// process when it finds no kernels for the GPU, so this must come before any product.
-    pub fn check_serves(hip: &Hip, target: &str) -> Result<()> {
+    /// Fails with [`Error::Library`] if rocBLAS is missing or has no kernels for the GPU. It aborts
+    /// the process when it finds none, so this must come before any product.
+    pub fn check_serves(hip: &Hip, gpu: &GpuInfo) -> Result<PathBuf> {
         let (file, version) = Self::file_and_version(hip)?;
-        if file.is_some_and(|file| tensile::has_kernels(&file, &version, target)) {
-            return Ok(());
-        }
-        Err(Error::Library {
-            library: "rocBLAS",
-            reason: format!("it has no kernels for {target}"),
-        })
+        file.filter(|file| tensile::has_kernels(file, &version, &gpu.target, gpu.xnack.as_deref()))
+            .ok_or_else(|| unusable(format!("it has no kernels for {}", gpu.target)))
     }
 
-    pub fn new(hip: &Hip, stream: &Stream, target: &str) -> Result<Self> {
-        Self::check_serves(hip, target)?;
+    /// For the current device.
+    pub fn new(hip: &Hip, stream: &Stream, gpu: &GpuInfo) -> std::result::Result<Self, Refusal> {
+        let file = Self::check_serves(hip, gpu)?;
+        hipblaslt::check_starts(hip, &file, &gpu.target).map_err(|obstacle| match obstacle {
+            Obstacle::Lasting(reason) => unusable(reason).into(),
+            Obstacle::Memory => Refusal {
+                error: unusable("the GPU has too little free memory to start hipBLASLt".into()),
+                is_final: false,
+            },
+        })?;
+        // Up to ROCm 7.2 it loads one target's kernels, and would give them to every GPU.
+        static SERVED: OnceLock<String> = OnceLock::new();
+        let served = SERVED.get_or_init(|| gpu.target.clone());
+        if *served != gpu.target {
+            let reason = format!("it serves one target in a process, and that is {served}");
+            return Err(unusable(reason).into());
+        }
         let api = api(hip)?;
         let mut handle = std::ptr::null_mut();
         // SAFETY: `handle` outlives the calls, and the stream lasts as long as the process.
         unsafe {
-            check(
-                api,
-                "rocblas_create_handle",
-                api.rocblas_create_handle(&mut handle),
-            )?;
-            check(
-                api,
-                "rocblas_set_stream",
-                api.rocblas_set_stream(handle, stream.handle.0.cast()),
-            )?;
+            let status = api.rocblas_create_handle(&mut handle);
+            check(api, "rocblas_create_handle", status)?;
+            let status = api.rocblas_set_stream(handle, stream.handle.0.cast());
+            check(api, "rocblas_set_stream", status)?;
+            // Before ROCm 7 it may add partial sums in any order, so that results vary by run.
+            let status = api.rocblas_set_atomics_mode(handle, sys::rocblas_atomics_not_allowed);
+            check(api, "rocblas_set_atomics_mode", status)?;
         }
+        exit::wait_before_teardown();
         Ok(Self {
             api,
             handle: Handle(handle),
         })
     }
 
-    /// Whether rocBLAS declined the work, for want of memory for itself or of a kernel.
+    /// Whether the error is rocBLAS's own, so that our kernel may still do the work.
     pub fn declined(error: &Error) -> bool {
-        let codes = [
-            sys::rocblas_status_memory_error,
-            sys::rocblas_status_not_implemented,
-        ];
-        matches!(error, Error::Call { call, code, .. } if call.starts_with("rocblas") && codes.contains(code))
+        matches!(error, Error::Call { call, .. } if call.starts_with("rocblas"))
     }
 
     pub fn as_raw(&self) -> *mut c_void {
@@ -133,6 +160,9 @@ impl Blas {
             pointer(dst), datatype(dst.dtype)?, dst.pitch, dst.batch_stride,
             gemm.batch, datatype(sums)?, sys::rocblas_gemm_algo_standard, 0, 0,
         );
+        // The first product loads rocBLAS's kernels, and arranges to unload them at exit.
+        static FIRST: Once = Once::new();
+        FIRST.call_once(exit::wait_before_teardown);
         check(self.api, "rocblas_gemm_strided_batched_ex", status)
     }
 }

@@ -12,27 +12,38 @@ const FOLDERS: [&str; 5] = [
     "rocblas/library",
 ];
 
-pub fn has_kernels(library: &Path, version: &str, target: &str) -> bool {
+pub fn has_kernels(library: &Path, version: &str, target: &str, xnack: Option<&str>) -> bool {
     let chosen = env::var_os("ROCBLAS_TENSILE_LIBPATH").map(PathBuf::from);
     chosen
         .or_else(|| usual_folder(library, version))
-        .is_some_and(|folder| has_index(&folder, target))
+        .is_some_and(|folder| serves(&folder, target, xnack))
 }
 
 fn usual_folder(library: &Path, version: &str) -> Option<PathBuf> {
-    let release = Vec::from_iter(version.split('.').take(3)).join(".");
-    let (beside, debian) = (library.parent()?, format!("rocblas/{release}/library"));
-    let folders = FOLDERS.map(|folder| beside.join(folder));
-    folders
-        .into_iter()
-        .chain([beside.join(debian)])
+    // Debian names the folder after the whole release, or from ROCm 7 after its first number.
+    let debian = [3, 1].map(|numbers| {
+        let release = Vec::from_iter(version.split('.').take(numbers)).join(".");
+        format!("rocblas/{release}/library")
+    });
+    let beside = library.parent()?;
+    (FOLDERS.map(String::from).into_iter())
+        .chain(debian)
+        .map(|folder| beside.join(folder))
         .find(|folder| folder.exists())
 }
 
-/// Later releases have a folder for each target, perhaps with the usual XNACK mode in its name.
-fn has_index(folder: &Path, target: &str) -> bool {
-    let own = [format!("{target}-xnack-"), target.into()].map(|name| folder.join(name));
-    let own = own.iter().find(|folder| folder.is_dir());
+/// Some revisions of a GPU take the `-strict` folder if there is one, and HIP does not say which.
+fn serves(folder: &Path, target: &str, xnack: Option<&str>) -> bool {
+    let strict = format!("{target}-strict");
+    has_index(folder, target, xnack)
+        && (!folder.join(&strict).exists() || has_index(folder, &strict, xnack))
+}
+
+/// Later releases have a folder for each target, perhaps with the XNACK mode in its name.
+fn has_index(folder: &Path, target: &str, xnack: Option<&str>) -> bool {
+    let names = xnack.map(|mode| format!("{target}-{mode}")).into_iter();
+    let mut own = names.chain([target.into()]).map(|name| folder.join(name));
+    let own = own.find(|folder| folder.is_dir());
     let stems = [
         format!("TensileLibrary_lazy_{target}"),
         format!("TensileLibrary_{target}"),
@@ -40,8 +51,8 @@ fn has_index(folder: &Path, target: &str) -> bool {
     // An index with no target in its name counts only in the target's own folder.
     let mut stems = stems
         .into_iter()
-        .chain(own.map(|_| "TensileLibrary".into()));
-    let folder = own.map_or(folder, |own| own);
+        .chain(own.as_ref().map(|_| "TensileLibrary".into()));
+    let folder = own.as_deref().unwrap_or(folder);
     stems.any(|stem| {
         ["dat", "yaml"]
             .iter()
@@ -76,7 +87,7 @@ mod tests {
             "TensileLibrary_lazy_gfx90a.dat",
             "gfx90a/other",
         ]);
-        let served = |target| has_index(root.path(), target);
+        let served = |target| serves(root.path(), target, Some("xnack-"));
         assert_eq!(
             ["gfx1030", "gfx906", "gfx1201", "gfx942"].map(served),
             [true; 4]
@@ -88,10 +99,28 @@ mod tests {
     }
 
     #[test]
+    fn the_folder_that_rocblas_would_take_decides() {
+        let root = tree(&[
+            "gfx942-xnack-/TensileLibrary.dat",
+            "gfx1250/TensileLibrary.dat",
+            "gfx1250-strict/other",
+            "gfx1251/TensileLibrary.dat",
+            "gfx1251-strict/TensileLibrary_lazy_gfx1251-strict.dat",
+        ]);
+        assert!(!serves(root.path(), "gfx942", Some("xnack+")));
+        assert!(!serves(root.path(), "gfx1250", None));
+        assert!(serves(root.path(), "gfx1251", None));
+    }
+
+    #[test]
     fn another_releases_folder_does_not_count() {
-        let root = tree(&["usr/lib/rocblas/4.4.1/library/index"]);
+        let root = tree(&[
+            "usr/lib/rocblas/4.4.1/library/index",
+            "usr/lib/rocblas/5/library/index",
+        ]);
         let library = root.path().join("usr/lib/librocblas.so.4");
         assert!(usual_folder(&library, "4.4.1.abc").is_some());
+        assert!(usual_folder(&library, "5.2.0.abc").is_some());
         assert_eq!(usual_folder(&library, "4.3.0.abc"), None);
     }
 }

@@ -61,6 +61,10 @@ pub const rocblas_status_excluded_from_build: rocblas_status_ = 14;
 pub const rocblas_status_arch_mismatch: rocblas_status_ = 15;
 pub type rocblas_status_ = ::std::os::raw::c_uint;
 pub use self::rocblas_status_ as rocblas_status;
+pub const rocblas_atomics_not_allowed: rocblas_atomics_mode_ = 0;
+pub const rocblas_atomics_allowed: rocblas_atomics_mode_ = 1;
+pub type rocblas_atomics_mode_ = ::std::os::raw::c_uint;
+pub use self::rocblas_atomics_mode_ as rocblas_atomics_mode;
 pub const rocblas_gemm_algo_standard: rocblas_gemm_algo_ = 0;
 pub const rocblas_gemm_algo_solution_index: rocblas_gemm_algo_ = 1;
 pub type rocblas_gemm_algo_ = ::std::os::raw::c_uint;
@@ -71,6 +75,10 @@ pub struct Api {
     pub rocblas_create_handle: unsafe extern "C" fn(handle: *mut rocblas_handle) -> rocblas_status,
     pub rocblas_set_stream:
         unsafe extern "C" fn(handle: rocblas_handle, stream: hipStream_t) -> rocblas_status,
+    pub rocblas_set_atomics_mode: unsafe extern "C" fn(
+        handle: rocblas_handle,
+        atomics_mode: rocblas_atomics_mode,
+    ) -> rocblas_status,
     pub rocblas_gemm_strided_batched_ex: unsafe extern "C" fn(
         handle: rocblas_handle,
         transA: rocblas_operation,
@@ -122,6 +130,9 @@ impl Api {
         let __library = library.into();
         let rocblas_create_handle = __library.get(b"rocblas_create_handle\0").map(|sym| *sym)?;
         let rocblas_set_stream = __library.get(b"rocblas_set_stream\0").map(|sym| *sym)?;
+        let rocblas_set_atomics_mode = __library
+            .get(b"rocblas_set_atomics_mode\0")
+            .map(|sym| *sym)?;
         let rocblas_gemm_strided_batched_ex = __library
             .get(b"rocblas_gemm_strided_batched_ex\0")
             .map(|sym| *sym)?;
@@ -135,6 +146,7 @@ impl Api {
             __library,
             rocblas_create_handle,
             rocblas_set_stream,
+            rocblas_set_atomics_mode,
             rocblas_gemm_strided_batched_ex,
             rocblas_status_to_string,
             rocblas_get_version_string,
@@ -149,6 +161,13 @@ impl Api {
         stream: hipStream_t,
     ) -> rocblas_status {
         (self.rocblas_set_stream)(handle, stream)
+    }
+    pub unsafe fn rocblas_set_atomics_mode(
+        &self,
+        handle: rocblas_handle,
+        atomics_mode: rocblas_atomics_mode,
+    ) -> rocblas_status {
+        (self.rocblas_set_atomics_mode)(handle, atomics_mode)
     }
     pub unsafe fn rocblas_gemm_strided_batched_ex(
         &self,

@@ -117,7 +117,7 @@ fn the_installed_headers_agree() {
         &constants!(hiprtc: HIPRTC_SUCCESS),
         &constants!(rocblas: rocblas_status_success rocblas_operation_none rocblas_operation_transpose
             rocblas_datatype_f16_r rocblas_datatype_bf16_r rocblas_datatype_f32_r rocblas_datatype_f64_r
-            rocblas_gemm_algo_standard),
+            rocblas_gemm_algo_standard rocblas_atomics_not_allowed),
         &functions!(hip: hipInit hipRuntimeGetVersion hipGetDeviceCount hipGetDevicePropertiesR0600 hipSetDevice
             hipMemGetInfo hipMalloc hipFree hipHostMalloc hipHostGetDevicePointer hipMemcpyHtoDAsync
             hipMemcpyDtoHAsync hipStreamCreateWithFlags hipStreamSynchronize hipEventCreateWithFlags
@@ -126,7 +126,7 @@ fn the_installed_headers_agree() {
         &functions!(hiprtc: hiprtcCreateProgram hiprtcCompileProgram hiprtcDestroyProgram hiprtcGetProgramLog
             hiprtcGetProgramLogSize hiprtcGetCode hiprtcGetCodeSize),
         &functions!(rocblas: rocblas_create_handle rocblas_set_stream rocblas_status_to_string
-            rocblas_get_version_string rocblas_gemm_strided_batched_ex),
+            rocblas_set_atomics_mode rocblas_get_version_string rocblas_gemm_strided_batched_ex),
     ];
     compile(&claims.concat()).unwrap_or_else(|log| panic!("{log}"));
 

@@ -42,6 +42,8 @@ pub unsafe extern "C" fn hiprtcCompileProgram(
     };
     let options: Vec<CString> = (0..option_count as isize)
         .filter_map(|i| translate(&CStr::from_ptr(*options.offset(i)).to_string_lossy()))
+        // Otherwise NVRTC takes a lambda for host code, where clang lets either side call it.
+        .chain(["-default-device".into()])
         .filter_map(|option| CString::new(option).ok())
         .collect();
     let pointers: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();

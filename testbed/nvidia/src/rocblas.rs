@@ -85,6 +85,16 @@ pub unsafe extern "C" fn rocblas_set_stream(handle: Handle, stream: Handle) -> S
     with_cublas(|cublas| (cublas.cublasSetStream_v2)(handle, stream))
 }
 
+/// cuBLAS forbids atomics from the start, and the bridge offers nothing else.
+#[no_mangle]
+pub extern "C" fn rocblas_set_atomics_mode(_handle: Handle, mode: c_int) -> Status {
+    const NOT_ALLOWED: c_int = 0;
+    match mode {
+        NOT_ALLOWED => SUCCESS,
+        _ => NOT_IMPLEMENTED,
+    }
+}
+
 #[no_mangle]
 pub extern "C" fn rocblas_status_to_string(status: Status) -> *const c_char {
     let text = match status {

@@ -64,3 +64,28 @@ fn exit_with_live_tensors_and_pending_work() {
         });
     }
 }
+
+/// HIP's exit code frees what its completion handlers use. This one stands for such a handler.
+#[test]
+fn exit_waits_for_a_handler_however_late() {
+    type Handler = extern "C" fn(i64, usize) -> bool;
+    extern "C" fn handler(_: i64, _: usize) -> bool {
+        eprintln!("the handler ran");
+        false
+    }
+    let late = ("CANDLE_SIM_HANDLER_DELAY", "300000");
+    in_child(&[late], 0, "the handler ran", || {
+        zeros(1, &Device::new_rocm(0)?)?;
+        let (hsa, mut signal) = (libloading::os::unix::Library::this(), 0);
+        unsafe {
+            let create =
+                hsa.get::<extern "C" fn(i64, u32, usize, &mut u64)>(b"hsa_signal_create")?;
+            let add = hsa.get::<extern "C" fn(u64, u32, i64, Handler, usize)>(
+                b"hsa_amd_signal_async_handler",
+            )?;
+            create(0, 0, 0, &mut signal);
+            add(signal, 0, 0, handler, 0);
+        }
+        Ok(())
+    });
+}

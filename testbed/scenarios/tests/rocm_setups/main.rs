@@ -3,11 +3,25 @@
 mod failures;
 mod gpus;
 mod memory;
+mod rocblas;
+mod stale_memory;
 
 use anyhow::Result;
 use candle_core::{DType, Device, Tensor};
+use std::path::PathBuf;
 use std::process::Command;
 use std::{env, thread};
+
+const MARKER: &str = "ROCM_SETUPS_CHILD";
+
+fn is_child() -> bool {
+    env::var_os(MARKER).is_some()
+}
+
+fn testbed_library(name: &str) -> PathBuf {
+    let root = PathBuf::from(env::var_os("CANDLE_SIM_ROOT").unwrap());
+    root.join("usr/lib/x86_64-linux-gnu").join(name)
+}
 
 /// Starts the calling test again with these variables; there, this runs `body` and exits. Checks
 /// the child's status, and that its standard error holds `says`.
@@ -17,12 +31,11 @@ fn in_child(
     says: &str,
     body: impl FnOnce() -> Result<()>,
 ) {
-    const MARKER: &str = "ROCM_SETUPS_CHILD";
     assert!(
         env::var_os("CANDLE_SIM_ROOT").is_some(),
         "run this under `cargo xtask sim --`"
     );
-    if env::var_os(MARKER).is_some() {
+    if is_child() {
         body().unwrap();
         std::process::exit(0);
     }
@@ -45,14 +58,15 @@ fn in_child(
     );
 }
 
-/// Small whole numbers, so that the product is exact in every dtype.
+/// Of small whole numbers, so that only rounding to whole numbers is needed: RDNA3's matrix
+/// instructions are a little off even on those.
 fn assert_right_product(device: &Device, size: usize, dtype: DType) -> Result<()> {
     let values = (0..size * size).map(|index| (index * index % 7) as f32 - 3.0);
     let matrix = Tensor::from_iter(values, &Device::Cpu)?.reshape((size, size))?;
     let on_gpu = matrix.to_dtype(dtype)?.to_device(device)?;
     let product = on_gpu.matmul(&on_gpu)?.to_device(&Device::Cpu)?;
     assert_eq!(
-        product.to_dtype(DType::F32)?.to_vec2::<f32>()?,
+        product.to_dtype(DType::F32)?.round()?.to_vec2::<f32>()?,
         matrix.matmul(&matrix)?.to_vec2::<f32>()?
     );
     Ok(())
