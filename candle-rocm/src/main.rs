@@ -2,7 +2,11 @@
 
 mod bench;
 mod check;
+mod child;
 mod doctor;
+mod launch_gap;
+mod privacy;
+mod report;
 
 use candle_core::Device;
 use clap::Parser;
@@ -17,18 +21,29 @@ enum Command {
     Check(check::Options),
     /// Time tensor operations and models on a GPU
     Bench(bench::Options),
+    /// Run doctor, check and a short benchmark, and write one file to paste into an issue
+    Report(report::Options),
+    /// A part of `doctor`
+    #[command(hide = true)]
+    TryGpu(doctor::trial::Options),
+    /// A part of `report`
+    #[command(hide = true)]
+    LaunchGap(launch_gap::Options),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Doctor(options) => doctor::run(&options),
         Command::Check(options) => check::run(&options),
+        Command::Report(options) => report::run(&options),
+        Command::TryGpu(options) => doctor::trial::run(&options),
+        Command::LaunchGap(options) => launch_gap::run(&options),
         Command::Bench(options) => return bench::run(&options, open),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error}");
+            eprintln!("error: {error:#}");
             ExitCode::FAILURE
         }
     }

@@ -4,7 +4,8 @@ mod dense;
 mod inputs;
 mod products;
 
-use crate::doctor::Findings;
+use crate::doctor::{self, Findings};
+use crate::privacy::anonymous;
 use anyhow::{anyhow, ensure, Result};
 use candle_core::{DType, Device, Tensor};
 use inputs::Inputs;
@@ -18,6 +19,9 @@ pub struct Options {
     /// The GPU's ordinal [default: the best GPU]
     #[arg(long, value_name = "N")]
     device: Option<usize>,
+    /// Leave out the description of the machine
+    #[arg(long)]
+    no_doctor: bool,
 }
 
 type Outputs = candle_core::Result<Vec<Tensor>>;
@@ -47,7 +51,11 @@ pub fn run(options: &Options) -> Result<()> {
     let checks = select(&options.names)?;
     let (start, mut out) = (Instant::now(), std::io::stdout());
     // First, so that it is there even if the driver kills the process.
-    writeln!(out, "```text\n{}", Findings::gather())?;
+    writeln!(out, "```text")?;
+    if !options.no_doctor {
+        Findings::gather(doctor::TIME_LIMIT, &mut out)?;
+        writeln!(out)?;
+    }
     let device = crate::open(options.device).inspect_err(|_| drop(writeln!(out, "```")))?;
     writeln!(out, "Checks on {:?}", device.location())?;
     let mut failed = 0;
@@ -72,7 +80,7 @@ pub fn run(options: &Options) -> Result<()> {
             if failures.is_empty() { "ok" } else { "FAILED" }
         )?;
         for (dtype, error) in &failures {
-            let message = error.to_string();
+            let message = anonymous(&error.to_string());
             writeln!(
                 out,
                 "        {}: {}",
@@ -130,7 +138,7 @@ fn compare(check: &Check, dtype: DType, device: &Device) -> Result<()> {
     Ok(())
 }
 
-fn agree(found: &Tensor, expected: &Tensor, tolerance: f64) -> Result<()> {
+pub fn agree(found: &Tensor, expected: &Tensor, tolerance: f64) -> Result<()> {
     ensure!(
         found.dims() == expected.dims(),
         "the shape is {:?}, and the CPU's {:?}",

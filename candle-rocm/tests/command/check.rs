@@ -41,8 +41,8 @@ fn the_checks_pass_and_reach_every_kernel_family() {
 
 #[test]
 fn exiting_before_hip_has_handled_the_last_wait_is_no_crash() {
-    for micros in ["400", "700", "1000", "1500", "3000"] {
-        let output = command("check dequantize")
+    for micros in ["400", "1000", "3000", "21000"] {
+        let output = command("check dequantize --no-doctor")
             .env("CANDLE_SIM_HANDLER_DELAY", micros)
             .output()
             .unwrap();

@@ -1,5 +1,8 @@
-use crate::{command, doctor_with_mounts, findings, text};
+use crate::{command, doctor_with_mounts, findings, testbed_libraries, testbed_majors, text};
 use serde_json::json;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Command, Stdio};
 
 #[test]
 fn it_describes_each_gpu_and_prefers_the_discrete_one() {
@@ -10,11 +13,10 @@ fn it_describes_each_gpu_and_prefers_the_discrete_one() {
     ];
     let (usable, found) = findings(command("doctor --json").envs(machine));
     assert!(usable && found["problems"] == json!([]), "{found}");
-    for library in found["libraries"].as_array().unwrap() {
-        assert!(
-            library["version"].as_str().unwrap().starts_with(['6', '4']),
-            "{library}"
-        );
+    let (hip, rocblas) = testbed_majors();
+    for (index, major) in [hip, hip, rocblas].into_iter().enumerate() {
+        let version = found["libraries"][index]["version"].as_str().unwrap();
+        assert!(version.starts_with(&format!("{major}.")), "{found}");
     }
     let fields = [
         "target",
@@ -38,7 +40,8 @@ fn it_describes_each_gpu_and_prefers_the_discrete_one() {
 
     let output = command("doctor").envs(machine).output().unwrap();
     for part in [
-        "gfx1036, integrated, waves of 32",
+        "gfx1036, integrated, waves of 32, 2 compute units",
+        "gfx90a, discrete, waves of 64, 104 compute units",
         "compiled on first use",
         "matmul by rocBLAS",
         "0.5 GiB",
@@ -67,6 +70,7 @@ fn with_no_gpu_it_fails_and_gives_the_cures() {
         (&[][..], "modprobe"),
         (&["--dir", "/sys/module/amdgpu"], "--device /dev/kfd"),
         (&["--dir", "/dev/kfd"], "usermod"),
+        (&["--dir", "/dev/dxg"], "librocdxg"),
     ] {
         let mut doctor =
             doctor_with_mounts(&[&["--dev", "/dev", "--tmpfs", "/sys"], mounts].concat());
@@ -86,4 +90,69 @@ fn with_no_gpu_it_fails_and_gives_the_cures() {
             "{found}"
         );
     }
+}
+
+/// `doctor` for a gfx1100 and a gfx90a, where rocBLAS has whole data only for the second.
+fn with_index_for_gfx1100(folder: &Path, arguments: &str, make: impl Fn(&Path)) -> Command {
+    let mut releases = testbed_libraries().join("rocblas").read_dir().unwrap();
+    let data = releases.next().unwrap().unwrap().path().join("library");
+    for file in data.read_dir().unwrap().flatten() {
+        if !file.file_name().to_str().unwrap().contains("gfx1100") {
+            std::os::unix::fs::symlink(file.path(), folder.join(file.file_name())).unwrap();
+        }
+    }
+    make(&folder.join("TensileLibrary_lazy_gfx1100.dat"));
+    let mut doctor = command(arguments);
+    doctor.env("CANDLE_SIM_ARCH", "gfx1100,gfx90a");
+    doctor.env("ROCBLAS_TENSILE_LIBPATH", folder);
+    doctor
+}
+
+#[test]
+fn an_abort_on_one_gpu_is_a_line_of_the_report() {
+    let folder = tempfile::tempdir().unwrap();
+    let damaged = |index: &Path| std::fs::write(index, "damaged").unwrap();
+    let (usable, found) = findings(&mut with_index_for_gfx1100(
+        folder.path(),
+        "doctor --json",
+        damaged,
+    ));
+    let gpu = |ordinal: usize| json!(["usable", "rocblas"].map(|key| &found["gpus"][ordinal][key]));
+    assert!(usable, "{found}");
+    assert_eq!(
+        [gpu(0), gpu(1)],
+        [json!([false, false]), json!([true, true])]
+    );
+    let problem = found["problems"][0].to_string();
+    for part in [
+        "GPU 0 cannot multiply",
+        "SIGABRT",
+        "ROCBLAS_TENSILE_LIBPATH",
+    ] {
+        assert!(problem.contains(part), "{problem}");
+    }
+}
+
+#[test]
+fn a_gpu_that_hangs_is_named_at_once_and_then_given_up() {
+    let folder = tempfile::tempdir().unwrap();
+    let pipe = |index: &Path| {
+        assert!(Command::new("mkfifo")
+            .arg(index)
+            .status()
+            .unwrap()
+            .success())
+    };
+    let mut doctor = with_index_for_gfx1100(folder.path(), "doctor --timeout 20", pipe);
+    let mut doctor = doctor.stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(doctor.stdout.take().unwrap())
+        .lines()
+        .map(Result::unwrap);
+    assert!(lines.any(|line| line.starts_with("GPU 0")));
+    assert!(doctor.try_wait().unwrap().is_none());
+    let rest = Vec::from_iter(lines).join("\n");
+    for part in ["NOT USABLE", "GPU 1", "did not finish within 20 s", "Cure:"] {
+        assert!(rest.contains(part), "{rest}");
+    }
+    doctor.wait().unwrap();
 }

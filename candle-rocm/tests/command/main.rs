@@ -5,6 +5,8 @@ mod check;
 mod doctor;
 mod installs;
 mod kernel_cache;
+mod report;
+mod trace;
 
 use serde_json::Value;
 use std::path::PathBuf;
@@ -46,4 +48,12 @@ fn findings(doctor: &mut Command) -> (bool, Value) {
 fn testbed_libraries() -> PathBuf {
     let root = std::env::var_os("CANDLE_SIM_ROOT").expect("run this under `cargo xtask sim --`");
     PathBuf::from(root).join("usr/lib/x86_64-linux-gnu")
+}
+
+/// The numbers after `.so.` in the names of the testbed's HIP and rocBLAS.
+fn testbed_majors() -> (u32, u32) {
+    match testbed_libraries().join("libamdhip64.so.6").exists() {
+        true => (6, 4),
+        false => (7, 5),
+    }
 }

@@ -1,18 +1,27 @@
 //! `candle-rocm doctor`: what this machine has, what is wrong with it, and the cures.
 
+pub mod trial;
+
+use crate::privacy::anonymous;
 use anyhow::{ensure, Result};
-use candle_core::{Device, Tensor};
 use rocm_backend::survey::{self, Problem};
 use rocm_backend::GpuInfo;
 use serde::Serialize;
-use std::fmt;
-use std::io::Write;
+use std::io::{self, Write};
+use std::time::Duration;
+
+/// Enough for a slow machine to compile a kernel file and to load rocBLAS.
+pub const TIME_LIMIT: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
 pub struct Options {
     /// Print JSON instead of text
     #[arg(long)]
     json: bool,
+    /// Give up on a GPU after this long
+    #[arg(long, value_name = "SECONDS", default_value_t = TIME_LIMIT.as_secs())]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..))]
+    timeout: u64,
 }
 
 #[derive(Serialize)]
@@ -54,10 +63,13 @@ struct Finding {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let (findings, mut out) = (Findings::gather(), std::io::stdout());
-    match options.json {
-        true => writeln!(out, "{}", serde_json::to_string_pretty(&findings)?)?,
-        false => write!(out, "{findings}")?,
+    let (limit, mut out) = (Duration::from_secs(options.timeout), io::stdout());
+    let findings = match options.json {
+        true => Findings::gather(limit, &mut io::sink())?,
+        false => Findings::gather(limit, &mut out)?,
+    };
+    if options.json {
+        writeln!(out, "{}", serde_json::to_string_pretty(&findings)?)?;
     }
     ensure!(
         findings.gpus.iter().any(|gpu| gpu.usable),
@@ -67,7 +79,8 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 impl Findings {
-    pub fn gather() -> Self {
+    /// Writes each finding before it looks for the next, in case that is the end of the machine.
+    pub fn gather(limit: Duration, out: &mut dyn Write) -> Result<Self> {
         let mut findings = Self {
             version: env!("CARGO_PKG_VERSION"),
             system: system(),
@@ -76,13 +89,21 @@ impl Findings {
             gpus: Vec::new(),
             problems: Vec::new(),
         };
+        writeln!(
+            out,
+            "candle-rocm {} on {}",
+            findings.version, findings.system
+        )?;
         findings.find_libraries();
+        findings.write_software(out)?;
         match survey::gpus() {
             Ok(gpus) => {
                 survey::override_problem()
                     .into_iter()
                     .for_each(|problem| findings.note(problem));
-                gpus.into_iter().for_each(|info| findings.try_gpu(info));
+                for info in gpus {
+                    findings.try_gpu(info, limit, out)?;
+                }
             }
             Err(error) => {
                 survey::why_no_gpu()
@@ -94,10 +115,14 @@ impl Findings {
                 }
             }
         }
-        findings
+        for Finding { cause, cure } in &findings.problems {
+            writeln!(out, "\nProblem: {cause}\nCure:    {cure}")?;
+        }
+        Ok(findings)
     }
 
     fn note(&mut self, Problem { cause, cure }: Problem) {
+        let cause = anonymous(&cause);
         self.problems.push(Finding { cause, cure });
     }
 
@@ -130,7 +155,9 @@ impl Findings {
                 Ok(_) => {}
             }
             let (version, file) = found.ok().map(|found| (found.version, found.file)).unzip();
-            let file = file.flatten().map(|file| file.display().to_string());
+            let file = file
+                .flatten()
+                .map(|file| anonymous(&file.to_string_lossy()));
             self.libraries.push(Library {
                 name,
                 version,
@@ -139,42 +166,67 @@ impl Findings {
         }
     }
 
-    fn try_gpu(&mut self, info: GpuInfo) {
-        let ordinal = self.gpus.len();
-        let outcome = run_a_kernel(ordinal);
-        if let Err(error) = &outcome {
-            let message = error.to_string();
-            let cause = message.lines().next().unwrap_or_default();
-            let cure = format!(
-                "cure what is named here, or build with hipcc and CANDLE_ROCM_ARCH={}",
-                info.target
-            );
-            self.note(Problem::new(
-                format!("GPU {ordinal} cannot run a kernel: {cause}"),
-                cure,
-            ));
+    fn write_software(&self, out: &mut dyn Write) -> io::Result<()> {
+        for library in &self.libraries {
+            let (name, file) = (library.name, library.file.as_deref().unwrap_or("?"));
+            match &library.version {
+                Some(version) => writeln!(out, "{name:<8} {version}, {file}")?,
+                None => writeln!(out, "{name:<8} not found")?,
+            }
         }
+        match &self.embedded_targets[..] {
+            [] => writeln!(out, "Kernels  none embedded"),
+            targets => writeln!(out, "Kernels  embedded for {}", targets.join(", ")),
+        }
+    }
+
+    fn try_gpu(&mut self, info: GpuInfo, limit: Duration, out: &mut dyn Write) -> Result<()> {
+        let either = |which, yes, no| if which { yes } else { no };
+        let ordinal = self.gpus.len();
+        let best = survey::best_ordinal().is_ok_and(|best| best == ordinal);
+        // On RDNA, whose waves have 32 lanes, HIP counts pairs of compute units.
+        let is_rdna = info.target.starts_with("gfx1") && info.wave_size == 32;
+        let compute_units = info.compute_units * if is_rdna { 2 } else { 1 };
+        writeln!(
+            out,
+            "\nGPU {ordinal}    {}{}\n         {}, {}, waves of {}, {compute_units} compute units, {:.1} GiB",
+            info.name,
+            either(best, " (the default)", ""),
+            info.target,
+            either(info.integrated, "integrated", "discrete"),
+            info.wave_size,
+            info.memory as f64 / f64::from(1 << 30)
+        )?;
+        let trial = trial::of(ordinal, &info, limit)?;
+        let kernels_embedded = survey::has_embedded_kernels(&info.target);
+        let matmul = either(
+            trial.rocblas,
+            "matmul by rocBLAS; ",
+            "matmul by Candle's own kernels; ",
+        );
+        writeln!(
+            out,
+            "         kernels {}; {}{}",
+            either(kernels_embedded, "embedded", "compiled on first use"),
+            either(trial.usable, matmul, ""),
+            either(trial.usable, "usable", "NOT USABLE")
+        )?;
+        (trial.problem.into_iter()).for_each(|problem| self.note(problem));
         self.gpus.push(Gpu {
             ordinal,
             wave_size: info.wave_size,
-            compute_units: info.compute_units,
+            compute_units,
             memory_bytes: info.memory,
             integrated: info.integrated,
-            best: survey::best_ordinal().is_ok_and(|best| best == ordinal),
-            kernels_embedded: self.embedded_targets.contains(&&*info.target),
-            rocblas: survey::rocblas_serves(&info.target),
-            usable: outcome.is_ok(),
+            best,
+            kernels_embedded,
+            rocblas: trial.rocblas,
+            usable: trial.usable,
             name: info.name,
             target: info.target,
         });
+        Ok(())
     }
-}
-
-fn run_a_kernel(ordinal: usize) -> Result<()> {
-    let rows = Tensor::new(&[[1u32, 2], [3, 4]], &Device::new_rocm(ordinal)?)?;
-    let columns = rows.t()?.contiguous()?.to_vec2::<u32>()?;
-    ensure!(columns == [[1, 3], [2, 4]], "a transpose gave {columns:?}");
-    Ok(())
 }
 
 fn system() -> String {
@@ -187,65 +239,6 @@ fn system() -> String {
     format!(
         "{}, kernel {}",
         name.unwrap_or("Linux").trim_matches('"'),
-        kernel.trim()
+        anonymous(kernel.trim())
     )
-}
-
-impl fmt::Display for Findings {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        writeln!(f, "candle-rocm {} on {}", self.version, self.system)?;
-        for Library {
-            name,
-            version,
-            file,
-        } in &self.libraries
-        {
-            match version {
-                Some(version) => {
-                    writeln!(f, "{name:<8} {version}, {}", file.as_deref().unwrap_or("?"))?
-                }
-                None => writeln!(f, "{name:<8} not found")?,
-            }
-        }
-        match &self.embedded_targets[..] {
-            [] => writeln!(f, "Kernels  none embedded")?,
-            targets => writeln!(f, "Kernels  embedded for {}", targets.join(", "))?,
-        }
-        for gpu in &self.gpus {
-            write!(f, "\n{gpu}")?;
-        }
-        for Finding { cause, cure } in &self.problems {
-            writeln!(f, "\nProblem: {cause}\nCure:    {cure}")?;
-        }
-        Ok(())
-    }
-}
-
-impl fmt::Display for Gpu {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let either = |which, yes, no| if which { yes } else { no };
-        writeln!(
-            f,
-            "GPU {}    {}{}",
-            self.ordinal,
-            self.name,
-            either(self.best, " (the default)", "")
-        )?;
-        writeln!(
-            f,
-            "         {}, {}, waves of {}, {} compute units, {:.1} GiB",
-            self.target,
-            either(self.integrated, "integrated", "discrete"),
-            self.wave_size,
-            self.compute_units,
-            self.memory_bytes as f64 / f64::from(1 << 30)
-        )?;
-        writeln!(
-            f,
-            "         kernels {}; matmul by {}; {}",
-            either(self.kernels_embedded, "embedded", "compiled on first use"),
-            either(self.rocblas, "rocBLAS", "Candle's own kernels"),
-            either(self.usable, "usable", "NOT USABLE")
-        )
-    }
 }
