@@ -7,8 +7,8 @@ RUN apt-get update \
     && rustup toolchain install stable --profile minimal \
     && rustup default stable
 
-# A build sees no GPU. With no target named, the kernels are compiled for one of each family.
-ARG CANDLE_ROCM_ARCH
+# A build sees no GPU. Any target that is not named here compiles again in each new container.
+ARG CANDLE_ROCM_ARCH=gfx90a,gfx942,gfx950,gfx1030,gfx1100,gfx1101,gfx1151,gfx1200,gfx1201
 ENV CANDLE_ROCM_ARCH=$CANDLE_ROCM_ARCH
 
 WORKDIR /candle-rocm

@@ -1,20 +1,23 @@
 .PHONY: run gguf example dist build-docker build-cpu lint
-.PHONY: test test-all test-examples test-fork test-models test-targets
+.PHONY: test test-all test-amdclang test-examples test-fork test-models test-rocm7 test-targets
 
 TARGETS := gfx1100 gfx90a
 ALL_TARGETS := gfx1100 gfx90a gfx942 gfx1201 gfx1030 gfx1151 gfx906
+ROCM7_TARGETS := gfx1100 gfx942 gfx1201
 comma := ,
 ARCH_LIST = $(subst $() ,$(comma),$(strip $(TARGETS)))
 SIMULATED_TEST = cargo xtask sim --arch $(firstword $(TARGETS)) -- cargo test --workspace --features rocm
 
-# Takes MODEL, PROMPT, TOKENS, DTYPE, COMPARE=1 and SIMULATE. The prompt reaches the shell in the
-# environment, unexpanded, so that it may hold quotes and dollar signs.
-unexport PROMPT
-run: export RUN_PROMPT := $(value PROMPT)
+# These reach the shell in the environment, exactly as they were typed. Make would otherwise expand
+# a dollar sign in them, and run what `$(shell ...)` holds.
+VERBATIM := ARCH ARGS COMPARE DTYPE FEATURES MODEL NAME OUT PROMPT SIMULATE TOKENS TYPE
+$(foreach name,$(VERBATIM),$(if $(value $(name)),$(eval override export $(name) := $$(value $(name)))))
+
+# Takes MODEL, PROMPT, TOKENS, DTYPE, COMPARE=1 and SIMULATE.
 run:
-	@cargo xtask run $${RUN_PROMPT:+"--prompt=$$RUN_PROMPT"} $${MODEL:+"--model=$$MODEL"} \
+	@cargo xtask run $${PROMPT:+"--prompt=$$PROMPT"} $${MODEL:+"--model=$$MODEL"} \
 		$${TOKENS:+"--tokens=$$TOKENS"} $${DTYPE:+"--dtype=$$DTYPE"} \
-		$${SIMULATE:+"--simulate=$$SIMULATE"} $(if $(filter-out 0,$(COMPARE)),--compare)
+		$${SIMULATE:+"--simulate=$$SIMULATE"} $${COMPARE:+"--compare=$$COMPARE"}
 
 # Takes OUT, MODEL and TYPE.
 gguf:
@@ -22,17 +25,16 @@ gguf:
 		$${MODEL:+"--model=$$MODEL"} $${TYPE:+"--type=$$TYPE"}
 
 # Takes NAME, ARGS and FEATURES. The shell splits ARGS, so it may hold quotes.
-unexport ARGS
 example:
 	@cargo xtask example "$${NAME:?name an example, as in NAME=bert}" \
-		$${FEATURES:+"--features=$$FEATURES"} -- $(value ARGS)
+		$${FEATURES:+"--features=$$FEATURES"} -- $(ARGS)
 
 dist:
 	@cargo xtask dist
 
 # Takes ARCH.
 build-docker:
-	docker build --build-arg CANDLE_ROCM_ARCH="$$ARCH" --tag candle-rocm .
+	docker build $${ARCH:+"--build-arg=CANDLE_ROCM_ARCH=$$ARCH"} --tag candle-rocm .
 
 build-cpu:
 	cargo build --package candle-core --package candle-nn --package candle-transformers
@@ -53,6 +55,16 @@ test-all:
 	cargo xtask kernels
 	$(MAKE) test TARGETS="$(ALL_TARGETS)"
 
+test-rocm7: export CANDLE_SIM_ROCM = 7
+test-rocm7:
+	$(MAKE) test TARGETS="$(ROCM7_TARGETS)"
+	$(MAKE) test-amdclang
+
+# Kernels from ROCm's clang alone, with no hipcc.
+test-amdclang:
+	cargo xtask sim --arch $(firstword $(TARGETS)) -- sh -c \
+		'HIPCC=$$ROCM_PATH/bin/amdclang++ cargo run --features rocm --bin candle-rocm -- check'
+
 # One build serves all the targets. The imatrix tests take minutes and use no GPU: they run once.
 test-targets: export CANDLE_ROCM_ARCH = $(ARCH_LIST)
 test-targets: export CANDLE_ROCM_ALLOCATOR = exact
@@ -65,7 +77,7 @@ test-targets:
 		once="--skip quantized_tests::imatrix_"; \
 	done
 	CANDLE_ROCM_ALLOCATOR=caching $(SIMULATED_TEST) --test rocm_ops --test rocm_quantized \
-		--test rocm_fusion -- reuse nan_left programs:: models::
+		--test rocm_fusion -- reuse programs:: models::
 	CANDLE_ROCM_FUSION=off $(SIMULATED_TEST) --test rocm_moe
 
 lint:

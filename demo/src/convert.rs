@@ -1,19 +1,20 @@
 //! Writes a Llama's safetensors weights as a GGUF file for `quantized_llama`.
 
 use crate::folder::ModelFolder;
+use crate::new_file::NewFile;
 use crate::{chat, gguf};
 use anyhow::{ensure, Context, Result};
 use candle_core::quantized::gguf_file::{self, Value};
 use candle_core::quantized::{GgmlDType, QTensor};
 use candle_core::{DType, Device, Shape, Tensor};
 use candle_transformers::models::llama::Config;
-use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
 /// Matrices become `dtype`, and norms stay f32. It never replaces a file, nor leaves half of one.
 pub fn convert(folder: &ModelFolder, dtype: GgmlDType, output: &Path) -> Result<()> {
-    ensure!(!output.exists(), "{} exists already", output.display());
+    let cannot_write = || format!("cannot write {}", output.display());
+    let new = NewFile::create(output).with_context(cannot_write)?;
     let config = folder.llama_config()?;
     ensure!(
         config.rope_scaling.is_none(),
@@ -22,16 +23,13 @@ pub fn convert(folder: &ModelFolder, dtype: GgmlDType, output: &Path) -> Result<
     let (metadata, tensors) = (metadata(folder, &config)?, tensors(folder, &config, dtype)?);
     let metadata: Vec<_> = metadata.iter().map(|(key, value)| (*key, value)).collect();
     let tensors: Vec<_> = tensors.iter().map(|(name, t)| (&**name, t)).collect();
-    let partial = output.with_extension(format!("{}.partial", std::process::id()));
     let write = || -> Result<()> {
-        let mut file = BufWriter::new(File::create(&partial)?);
+        let mut file = BufWriter::new(&new.file);
         gguf_file::write(&mut file, &metadata, &tensors)?;
-        file.flush()?;
-        Ok(fs::rename(&partial, output)?)
+        Ok(file.flush()?)
     };
-    write()
-        .inspect_err(|_| drop(fs::remove_file(&partial)))
-        .with_context(|| format!("cannot write {}", output.display()))
+    write().with_context(cannot_write)?;
+    new.finish().with_context(cannot_write)
 }
 
 fn metadata(folder: &ModelFolder, config: &Config) -> Result<Vec<(&'static str, Value)>> {

@@ -5,4 +5,5 @@ pub mod convert;
 pub mod folder;
 pub mod gguf;
 pub mod llama;
+mod new_file;
 pub mod source;

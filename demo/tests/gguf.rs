@@ -75,10 +75,28 @@ fn a_failed_conversion_leaves_the_folder_as_it_was() -> Result<()> {
     let folder = write_model(scratch.path())?;
     let to = |dtype, name: &str| convert(&folder, dtype, &scratch.path().join(name));
     assert_error(to(GgmlDType::Q4K, "a.gguf"), "Q4K of model.embed_tokens");
-    assert_error(to(GgmlDType::Q4_0, "no/a.gguf"), "cannot write");
+    assert_error(to(GgmlDType::Q4K, "no/a.gguf"), "cannot write");
     assert_error(to(GgmlDType::Q4_0, "config.json"), "exists already");
     assert_eq!(fs::read_dir(scratch.path())?.count(), 4);
     folder.llama_config().map(drop)
+}
+
+/// The limit on file size ends the process with a signal, in the middle of its writing.
+#[test]
+fn an_interrupted_conversion_leaves_nothing() -> Result<()> {
+    let (model, out) = (tempdir()?, tempdir()?);
+    write_model(model.path())?;
+    let status = std::process::Command::new("sh")
+        .args([
+            "-c",
+            r#"ulimit -c 0; ulimit -f 4; exec "$0" --model "$1" --output "$2""#,
+        ])
+        .arg(env!("CARGO_BIN_EXE_convert"))
+        .args([model.path(), &out.path().join("a.gguf")])
+        .status()?;
+    assert_eq!(status.code(), None);
+    assert_eq!(fs::read_dir(out.path())?.count(), 0);
+    Ok(())
 }
 
 #[test]

@@ -4,6 +4,7 @@
 use crate::paths::checkout;
 use crate::process::{cargo, simulated};
 use anyhow::{ensure, Context, Result};
+use clap::builder::{ArgAction, BoolishValueParser};
 use std::path::{self, Path, PathBuf};
 use std::process::{self, Command, ExitStatus, Stdio};
 
@@ -34,7 +35,8 @@ pub struct Args {
     #[arg(long, default_value = "f32", value_parser = ["f32", "f16", "bf16"])]
     dtype: String,
     /// Generate on the CPU as well, and fail if a token differs
-    #[arg(long)]
+    #[arg(long, value_name = "YES", value_parser = BoolishValueParser::new(), action = ArgAction::Set)]
+    #[arg(default_value = "no", num_args = 0..=1, require_equals = true, default_missing_value = "yes")]
     compare: bool,
     /// Run on this simulated target, even if there is a GPU
     #[arg(long, value_name = "TARGET")]
@@ -77,6 +79,14 @@ pub fn run(args: Args) -> Result<()> {
 
 /// It needs no GPU, but is started as `run` is, so that the two share one build.
 pub fn convert(args: ConvertArgs) -> Result<()> {
+    // The converter checks again, but only after a download and a build.
+    let output = path::absolute(args.output)?;
+    let (name, folder) = (output.display(), output.parent().unwrap_or(&output));
+    ensure!(
+        folder.is_dir(),
+        "cannot write {name}: its folder does not exist"
+    );
+    ensure!(!output.exists(), "cannot write {name}: it exists already");
     let model = fetch(&args.model)?;
     let mut command = launcher(has_gpu()?, None, "run")?;
     command.args([
@@ -87,7 +97,7 @@ pub fn convert(args: ConvertArgs) -> Result<()> {
         "--type",
         &args.dtype,
     ]);
-    command.arg("--output").arg(path::absolute(args.output)?);
+    command.arg("--output").arg(output);
     exit_on_failure(command.status()?);
     Ok(())
 }
@@ -169,5 +179,31 @@ pub fn fetch(model: &str) -> Result<String> {
 pub fn exit_on_failure(status: ExitStatus) {
     if !status.success() {
         process::exit(status.code().unwrap_or(1));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::Task;
+    use clap::Parser;
+
+    #[test]
+    fn compare_takes_the_usual_words_for_yes_and_no() {
+        let compares = |option| match Task::try_parse_from(["xtask", "run", option]) {
+            Ok(Task::Run(args)) => Some(args.compare),
+            _ => None,
+        };
+        for yes in ["--compare", "--compare=1", "--compare=yes"] {
+            assert_eq!(compares(yes), Some(true), "{yes}");
+        }
+        for no in [
+            "--tokens=1",
+            "--compare=0",
+            "--compare=no",
+            "--compare=False",
+        ] {
+            assert_eq!(compares(no), Some(false), "{no}");
+        }
+        assert_eq!(compares("--compare=perhaps"), None);
     }
 }

@@ -79,6 +79,14 @@ pub fn dist() -> Result<()> {
 }
 
 fn ensure_vacant(folder: &Path) -> Result<()> {
+    // Creating the missing folder would make `missing/..` mean one that is not checked here.
+    for step in folder.ancestors().filter(|step| step.ends_with("..")) {
+        ensure!(
+            step.exists(),
+            "{} does not exist",
+            step.parent().unwrap_or(step).display()
+        );
+    }
     let is_empty = || fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none());
     ensure!(
         !folder.exists() || is_empty(),
@@ -106,6 +114,8 @@ fn create(folder: &Path, branch: &str) -> Result<Repository> {
     );
     let mut commits = vec![Commit { message, files }];
     commits.extend(ours);
+    // Downloading and merging take long enough for something to appear there.
+    ensure_vacant(folder)?;
     let repository = Repository::create(folder, branch)?;
     repository.import(branch, None, &commits)?;
     Ok(repository)

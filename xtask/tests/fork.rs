@@ -257,9 +257,11 @@ fn bad_arguments_are_named_and_change_nothing() {
     let folder = tempdir().unwrap();
     let folder = folder.path();
     fs::write(folder.join("mine"), "kept").unwrap();
-    let cases: [(&[&str], &str); 6] = [
+    let cases: [(&[&str], &str); 8] = [
         (&["fork", "."], "not an empty folder"),
         (&["fork", "mine"], "not an empty folder"),
+        (&["fork", "typo/.."], "typo does not exist"),
+        (&["gguf", "--output=typo/a.gguf"], "folder does not exist"),
         (&["fork", "new", "--branch=a..b"], "not a valid branch name"),
         (
             &["fork", "--onto=missing"],
