@@ -130,9 +130,7 @@ fn check(case: &mut Case, kind: Kind, grouping: Grouping, dtype: DType) -> Resul
     let filters = case.operand(dtype, &conv.filters, values)?;
     let got = conv.apply(&x.gpu, &filters.gpu);
     let on_cpu = || conv.apply(&x.cpu.zeros_like()?, &filters.cpu.zeros_like()?);
-    let Some(got) = unless_both_refuse(got, on_cpu)? else {
-        return Ok(());
-    };
+    let got = unless_both_refuse(got, on_cpu)?;
     let (x, filters) = (
         x.wide.to_dtype(DType::F64)?,
         filters.wide.to_dtype(DType::F64)?,

@@ -67,9 +67,7 @@ type Add = fn(&Tensor, &Tensor, &Tensor, usize) -> candle_core::Result<Tensor>;
 fn check_addition(add: Add, x: Operand, ids: Operand, source: Operand, axis: usize) -> Result<()> {
     let got = add(&x.gpu, &ids.gpu, &source.gpu, axis);
     let on_cpu = || add(&x.cpu.zeros_like()?, &ids.cpu, &source.cpu, axis);
-    let Some(got) = unless_both_refuse(got, on_cpu)? else {
-        return Ok(());
-    };
+    let got = unless_both_refuse(got, on_cpu)?;
     let (dtype, want) = (x.gpu.dtype(), add(&x.wide, &ids.wide, &source.wide, axis)?);
     equal(&x.gpu, dtype, &x.wide)?;
     if !matches!(dtype, DType::F32 | DType::F64) {
@@ -108,9 +106,7 @@ fn gather() {
         let got = unless_both_refuse(x.gpu.gather(&ids.gpu, axis), || {
             x.cpu.gather(&ids.cpu, axis)
         })?;
-        got.map_or(Ok(()), |got| {
-            equal(&got, dtype, &x.wide.gather(&ids.wide, axis)?)
-        })
+        equal(&got, dtype, &x.wide.gather(&ids.wide, axis)?)
     });
 }
 
@@ -126,7 +122,7 @@ fn scatter_keeps_the_last_of_equal_ids() {
             x.cpu.scatter(&ids.cpu, &source.cpu, axis)
         })?;
         let want = x.wide.scatter(&ids.wide, &source.wide, axis)?;
-        got.map_or(Ok(()), |got| equal(&got, dtype, &want))
+        equal(&got, dtype, &want)
     });
 }
 

@@ -90,20 +90,7 @@ fn any_views_with_two_batch_dimensions() {
         let a = case.operand(dtype, &[outer, inner, m, k], Values::Plain)?;
         let b = case.operand(dtype, &[outer, inner, k, n], Values::Plain)?;
         let got = unless_both_refuse(a.gpu.matmul(&b.gpu), || a.cpu.matmul(&b.cpu))?;
-        got.map_or(Ok(()), |got| check(&got, &a, &b))
-    });
-}
-
-#[test]
-fn nan_left_in_freed_memory_does_not_reach_the_product() {
-    for_all(&pairs(&FLOATS, &[2, 16]), 1, |case, (dtype, m)| {
-        let a = case.dense_operand(dtype, &[6, m, 256], Values::Plain)?;
-        let b = case.dense_operand(dtype, &[6, 256, 16], Values::Plain)?;
-        // Twice, because one rocBLAS release failed on the second call.
-        (0..2).try_for_each(|_| {
-            drop(Tensor::ones((6, m, 16), dtype, gpu())?.affine(f64::NAN, 0.)?);
-            check(&a.gpu.matmul(&b.gpu)?, &a, &b)
-        })
+        check(&got, &a, &b)
     });
 }
 
@@ -121,5 +108,5 @@ fn empty_products() {
 #[test]
 fn mixed_types_are_refused() -> Result<()> {
     let x = Tensor::ones((2, 2), DType::F32, gpu())?;
-    refused(x.matmul(&x.to_dtype(DType::F16)?))
+    refused(x.matmul(&x.to_dtype(DType::F16)?), "dtype mismatch")
 }

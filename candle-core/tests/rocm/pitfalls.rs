@@ -44,12 +44,11 @@ fn gather_from_a_transposed_source() -> Result<()> {
         let ids = Tensor::from_vec(vec![5u32; 24], (4, 6), device)?;
         counting((6, 4), device)?.t()?.gather(&ids, 1)
     };
-    if let Some(got) = unless_both_refuse(last_column(gpu()), || last_column(&Device::Cpu))? {
-        assert_eq!(
-            got.to_vec2::<f32>()?,
-            [[20.; 6], [21.; 6], [22.; 6], [23.; 6]]
-        );
-    }
+    let got = last_column(gpu())?;
+    assert_eq!(
+        got.to_vec2::<f32>()?,
+        [[20.; 6], [21.; 6], [22.; 6], [23.; 6]]
+    );
     Ok(())
 }
 
@@ -143,4 +142,11 @@ fn a_batch_of_half_products_twice() -> Result<()> {
         }
     }
     Ok(())
+}
+
+#[test]
+#[should_panic(expected = "none of 30 draws ran")]
+fn a_variant_that_never_runs_does_not_pass() {
+    let fail = || Err::<(), _>(candle_core::Error::msg("refused"));
+    for_all(&[()], 1, |_, ()| unless_both_refuse(fail(), fail));
 }

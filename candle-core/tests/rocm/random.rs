@@ -139,7 +139,7 @@ fn a_seed_gives_the_same_bits_on_every_target() -> Result<()> {
 fn integers_are_refused() {
     for_all(&INTEGERS, 1, |_, dtype| {
         let like = Tensor::zeros(3, dtype, gpu())?;
-        refused(like.rand_like(0., 9.))?;
-        refused(like.randn_like(0., 1.))
+        refused(like.rand_like(0., 9.), "rand_uniform does not take")?;
+        refused(like.randn_like(0., 1.), "rand_normal does not take")
     });
 }

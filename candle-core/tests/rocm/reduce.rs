@@ -91,6 +91,6 @@ fn long_rows_and_columns() {
 #[test]
 fn an_empty_axis_has_no_extreme() -> Result<()> {
     let x = Tensor::zeros((3, 0), DType::F32, gpu())?;
-    refused(x.max(1))?;
-    refused(x.argmin(1))
+    refused(x.max(1), "the tensor is empty")?;
+    refused(x.argmin(1), "the tensor is empty")
 }

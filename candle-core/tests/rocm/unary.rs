@@ -108,11 +108,13 @@ fn integer_functions() {
 fn float_functions_refuse_integers() {
     for_all(&INTEGERS, 1, |case, dtype| {
         let x = case.operand(dtype, &[2, 3], Values::Plain)?.gpu;
-        INEXACT.iter().try_for_each(|op| refused(op.apply(&x)))?;
-        refused(x.neg())?;
-        refused(x.sqr())?;
-        refused(x.powf(2.))?;
-        refused(x.elu(1.))
+        INEXACT
+            .iter()
+            .try_for_each(|op| refused(op.apply(&x), "does not take"))?;
+        refused(x.neg(), "neg does not take")?;
+        refused(x.sqr(), "sqr does not take")?;
+        refused(x.powf(2.), "powf does not take")?;
+        refused(x.elu(1.), "elu does not take")
     });
 }
 

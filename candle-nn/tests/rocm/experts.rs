@@ -154,8 +154,19 @@ fn operands_that_do_not_fit_are_refused() {
         calls[5].experts = good.experts.to_dtype(DType::U8)?;
         calls[6].factors = Some(ones([2, 2])?);
         (calls[7].x, calls[7].factors) = (ones([4, 256])?, Some(ones([2, 1])?));
-        for (i, call) in calls.iter().enumerate() {
-            ensure!(call.run(function, &weights, gpu()).is_err(), "call {i} ran");
+        let each_row = "for each output row";
+        let causes = [
+            "weights",
+            "does not take f64",
+            each_row,
+            "outside its storage",
+            each_row,
+            "ids must be u32",
+            each_row,
+            each_row,
+        ];
+        for (call, cause) in calls.iter().zip(causes) {
+            refused(call.run(function, &weights, gpu()), cause)?;
         }
         Ok(())
     });
@@ -168,10 +179,14 @@ fn weights_on_the_cpu_are_refused() {
         let x = Tensor::ones((1, 32), DType::F32, gpu())?;
         let ids = Tensor::zeros(1, DType::U32, gpu())?;
         let floats = weights.dequantize(&Device::Cpu)?;
-        refused(moe_gemm(&x, &floats, &None, &ids, &ids, 1, false))?;
+        refused(
+            moe_gemm(&x, &floats, &None, &ids, &ids, 1, false),
+            "is on Cpu",
+        )?;
         let via = DType::F16;
-        refused(moe_gemm_gguf(
-            &x, &weights, &None, &ids, &ids, 1, false, via,
-        ))
+        refused(
+            moe_gemm_gguf(&x, &weights, &None, &ids, &ids, 1, false, via),
+            "the weights are not",
+        )
     });
 }

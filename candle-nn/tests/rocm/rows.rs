@@ -193,14 +193,12 @@ fn integers_and_mixed_types_are_refused() {
             Tensor::ones((2, 8), dtype, gpu())?,
             Tensor::ones(8, dtype, gpu())?,
         );
-        refused(ops::sigmoid(&x))?;
-        refused(ops::softmax_last_dim(&x))?;
-        refused(ops::rms_norm(&x, &gain, 1e-5))?;
-        refused(ops::layer_norm(
-            &x.to_dtype(DType::F32)?,
-            &gain,
-            &gain,
-            1e-5,
-        ))
+        refused(ops::sigmoid(&x), "sigmoid does not take")?;
+        refused(ops::softmax_last_dim(&x), "softmax does not take")?;
+        refused(ops::rms_norm(&x, &gain, 1e-5), "rms-norm does not take")?;
+        refused(
+            ops::layer_norm(&x.to_dtype(DType::F32)?, &gain, &gain, 1e-5),
+            "the dtypes do not match",
+        )
     });
 }

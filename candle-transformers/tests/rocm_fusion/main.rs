@@ -1,4 +1,4 @@
-//! Fused ops against the same ops run one at a time.
+//! Fused ops against the CPU in f64, and against the same ops run one at a time.
 
 extern crate candle as candle_core;
 
@@ -16,6 +16,7 @@ mod models;
 mod patterns;
 mod products;
 mod programs;
+mod reference;
 mod scene;
 mod window;
 
@@ -31,10 +32,10 @@ fn device(fuses: bool) -> Device {
     device
 }
 
-/// Of our kernels and of rocBLAS's.
+/// Of our kernels and of rocBLAS's. The CPU has none.
 fn launches(device: &Device) -> u64 {
-    let counters = device.as_rocm_device().unwrap().backend().counters();
-    counters.launches + counters.blas_calls
+    let counters = device.as_rocm_device().map(|gpu| gpu.backend().counters());
+    counters.map_or(0, |counters| counters.launches + counters.blas_calls)
 }
 
 fn random(rng: &mut impl Rng, dims: &[usize], dtype: DType, device: &Device) -> Result<Tensor> {

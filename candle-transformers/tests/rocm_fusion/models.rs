@@ -1,4 +1,4 @@
-//! Launches that unedited models take.
+//! Unedited models: their launches, and their results beside the CPU's.
 
 use crate::model_file::{model_file, Decoder};
 use crate::{agree, device, launches, values};
@@ -9,6 +9,8 @@ use candle_nn::{VarBuilder, VarMap};
 use candle_transformers::models::{bert, llama, quantized_llama, quantized_qwen3};
 
 const MOST_LAUNCHES_A_LAYER: u64 = 9;
+/// Against the single ops, and against the CPU, which rounds its activations to bytes elsewhere.
+const QUANTIZED: [f64; 2] = [1e-2, 4e-2];
 const PROMPT: [u32; 3] = [5, 1, 7];
 
 type Model = Box<dyn FnMut(&Tensor, usize) -> candle_core::Result<Tensor>>;
@@ -26,21 +28,34 @@ fn sizes(layers: usize, key_heads: usize) -> Decoder {
     }
 }
 
-/// A new device draws the same weights. With variables, autograd would hold every intermediate.
+/// The CPU's norms, and so these models, have no f64.
+fn held_as(dtype: DType, device: &Device) -> DType {
+    if device.is_cpu() {
+        DType::F32
+    } else {
+        dtype
+    }
+}
+
+/// A new GPU device draws the same weights. With variables, autograd would hold every intermediate.
 fn with_constants<M>(
     dtype: DType,
     device: &Device,
     load: impl Fn(VarBuilder) -> candle_core::Result<M>,
 ) -> Result<M> {
     let variables = VarMap::new();
-    load(VarBuilder::from_varmap(&variables, dtype, device))?;
+    load(VarBuilder::from_varmap(
+        &variables,
+        dtype,
+        &crate::device(false),
+    ))?;
     let variables = variables.data().lock().unwrap();
     let constants = variables
         .iter()
-        .map(|(name, var)| (name.clone(), var.detach()));
+        .map(|(name, var)| (name.clone(), var.detach().to_device(&Device::Cpu).unwrap()));
     Ok(load(VarBuilder::from_tensors(
         constants.collect(),
-        dtype,
+        held_as(dtype, device),
         device,
     ))?)
 }
@@ -56,9 +71,19 @@ fn decode(device: &Device, load: impl Fn(&Device) -> Result<Model>) -> Result<(V
     Ok(([first, second].concat(), launches(device) - before))
 }
 
+/// Each is a sum of many terms, whose errors go by the typical result more than by its own.
+fn assert_near(got: &[f64], on_cpu: &[f64], tolerance: f64) {
+    let typical = on_cpu.iter().map(|value| value.abs()).sum::<f64>() / on_cpu.len() as f64;
+    assert_eq!(got.len(), on_cpu.len());
+    for (got, want) in got.iter().zip(on_cpu) {
+        let bound = tolerance * (typical + want.abs());
+        assert!((got - want).abs() <= bound, "{got}, and {want} on the CPU");
+    }
+}
+
 /// Several layers fill the window several times, so that each meets its edge somewhere else.
 fn assert_few_launches(
-    tolerance: f64,
+    [tolerance, from_cpu]: [f64; 2],
     load: impl Fn(Decoder, &Device) -> Result<Model>,
 ) -> Result<()> {
     const LAYERS: usize = 7;
@@ -76,13 +101,17 @@ fn assert_few_launches(
             "{a_layer} launches a layer"
         );
         agree(&logits, &run(1 + LAYERS, false)?.0, tolerance)?;
+        let on_cpu = decode(&Device::Cpu, |device| {
+            load(sizes(1 + LAYERS, key_heads), device)
+        })?;
+        assert_near(&logits, &on_cpu.0, from_cpu);
     }
     Ok(())
 }
 
 #[test]
 fn a_quantized_llama_layer_takes_at_most_nine_launches() -> Result<()> {
-    assert_few_launches(1e-2, |sizes, device| {
+    assert_few_launches(QUANTIZED, |sizes, device| {
         let (content, mut file) = model_file("llama", &sizes, GgmlDType::Q4_0)?;
         let mut model = quantized_llama::ModelWeights::from_gguf(content, &mut file, device)?;
         Ok(Box::new(move |tokens, position| {
@@ -93,7 +122,7 @@ fn a_quantized_llama_layer_takes_at_most_nine_launches() -> Result<()> {
 
 #[test]
 fn so_does_a_quantized_qwen3_layer() -> Result<()> {
-    assert_few_launches(1e-2, |sizes, device| {
+    assert_few_launches(QUANTIZED, |sizes, device| {
         let (content, mut file) = model_file("qwen3", &sizes, GgmlDType::Q8_0)?;
         let mut model = quantized_qwen3::ModelWeights::from_gguf(content, &mut file, device)?;
         Ok(Box::new(move |tokens, position| {
@@ -104,12 +133,13 @@ fn so_does_a_quantized_qwen3_layer() -> Result<()> {
 
 #[test]
 fn so_does_a_llama_layer_in_f16() -> Result<()> {
-    assert_few_launches(2e-2, |sizes, device| {
+    assert_few_launches([2e-2; 2], |sizes, device| {
         let config = sizes.llama_config();
         let model = with_constants(DType::F16, device, |weights| {
             llama::Llama::load(weights, &config)
         })?;
-        let mut cache = llama::Cache::new(true, DType::F16, &config, device)?;
+        let dtype = held_as(DType::F16, device);
+        let mut cache = llama::Cache::new(true, dtype, &config, device)?;
         Ok(Box::new(move |tokens, position| {
             model.forward(tokens, position, &mut cache)
         }))
@@ -119,7 +149,7 @@ fn so_does_a_llama_layer_in_f16() -> Result<()> {
 #[test]
 fn a_bert_layer_on_a_short_text_takes_at_most_eight() -> Result<()> {
     const LAYERS: usize = 5;
-    let embed = |layers, fuses| -> Result<_> {
+    let embed = |layers, device: Device| -> Result<_> {
         let config = bert::Config {
             vocab_size: 16,
             hidden_size: 32,
@@ -128,7 +158,6 @@ fn a_bert_layer_on_a_short_text_takes_at_most_eight() -> Result<()> {
             intermediate_size: 48,
             ..bert::Config::default()
         };
-        let device = device(fuses);
         let model = with_constants(DType::F32, &device, |weights| {
             bert::BertModel::load(weights, &config)
         })?;
@@ -137,9 +166,11 @@ fn a_bert_layer_on_a_short_text_takes_at_most_eight() -> Result<()> {
         let embeddings = values(&model.forward(&ids, &types, None)?)?;
         Ok((embeddings, launches(&device) - before))
     };
-    let ((_, fewer), (embeddings, more)) = (embed(1, true)?, embed(1 + LAYERS, true)?);
+    let ((_, fewer), (embeddings, more)) =
+        (embed(1, device(true))?, embed(1 + LAYERS, device(true))?);
     let a_layer = (more - fewer).div_ceil(LAYERS as u64);
     println!("{a_layer} launches a layer");
     assert!(a_layer <= 8, "{a_layer} launches a layer");
-    agree(&embeddings, &embed(1 + LAYERS, false)?.0, 1e-4)
+    assert_near(&embeddings, &embed(1 + LAYERS, Device::Cpu)?.0, 1e-4);
+    agree(&embeddings, &embed(1 + LAYERS, device(false))?.0, 1e-4)
 }

@@ -1,9 +1,9 @@
 //! Each rule's pattern.
 
 use crate::scene::{check, check_accuracy, Scene};
-use crate::FLOATS;
+use crate::{random, FLOATS};
 use anyhow::Result;
-use candle_core::{DType, Module, Tensor, D};
+use candle_core::{DType, Device, Module, Tensor, D};
 use candle_nn::{ops, rotary_emb, GroupNorm, LayerNorm};
 use candle_transformers::utils::{build_additive_causal_mask, build_causal_mask, repeat_kv};
 use rand::Rng;
@@ -17,15 +17,15 @@ fn attend(scene: &mut Scene) -> Result<Tensor> {
     let (queries, earlier) = (scene.pick(&[1, 5, 17]), scene.pick(&[1, 30]));
     let q = scene.input(&[batch, queries, 2 * group, size])?;
     let [k, v] = [(); 2].map(|()| scene.input(&[batch, 2, earlier + queries, size]));
-    let (outer, device) = (q.dtype(), scene.device.clone());
-    let inner = if scene.rng.random() && outer != DType::F64 {
+    let (outer, device) = (scene.dtype, scene.device.clone());
+    let inner = if scene.rng.random() {
         DType::F32
     } else {
         outer
     };
     let hidden = build_causal_mask(queries, earlier, &device)?;
-    let addend = build_additive_causal_mask(queries, earlier, None, &device, inner)?;
-    let lowest = Tensor::new(f32::NEG_INFINITY, &device)?.to_dtype(inner)?;
+    let addend = build_additive_causal_mask(queries, earlier, None, &device, scene.held_as(inner))?;
+    let lowest = Tensor::new(f32::NEG_INFINITY, &device)?.to_dtype(scene.held_as(inner))?;
     scene.begin();
 
     let by_cat = scene.rng.random();
@@ -38,11 +38,11 @@ fn attend(scene: &mut Scene) -> Result<Tensor> {
                     false => (x.unsqueeze(2)?.expand((batch, heads, group, keys, size))?)
                         .reshape((batch, heads * group, keys, size)),
                 })?;
-            scene.step(x.to_dtype(inner))
+            scene.cast(&x, outer, inner)
         };
     let (k, v) = (repeated(k?)?, repeated(v?)?);
     let q = scene.step(q.transpose(1, 2)?.contiguous())?;
-    let q = scene.step(q.to_dtype(inner))?;
+    let q = scene.cast(&q, outer, inner)?;
     let scores = scene.step(q.matmul(&k.t()?))?;
     let scores = scene.step(scores / (size as f64).sqrt())?;
     let everywhere = |x: &Tensor| x.broadcast_as(scores.shape());
@@ -57,7 +57,7 @@ fn attend(scene: &mut Scene) -> Result<Tensor> {
         false => scene.step(ops::softmax(&masked, D::Minus1))?,
     };
     let heads = scene.step(weights.matmul(&v))?;
-    let heads = scene.step(heads.to_dtype(outer))?;
+    let heads = scene.cast(&heads, inner, outer)?;
     Ok(heads.transpose(1, 2)?.contiguous()?)
 }
 
@@ -76,7 +76,7 @@ fn attention_gives_nan_where_the_single_ops_do() {
     let spoiled = |scene: &mut Scene| {
         let [q, k, v] = [(); 3].map(|()| scene.input(&[1, 2, 5, 8]));
         let (q, k, v, mask) = (q?, k?, v?, scene.input(&[5, 5])?);
-        let dtype = scene.dtype;
+        let dtype = q.dtype();
         let set = |x: &Tensor, value: f32| {
             let value = Tensor::new(&[value], x.device())?.to_dtype(dtype)?;
             x.flatten_all()?.slice_set(&value, 0, 0)
@@ -93,6 +93,7 @@ fn attention_gives_nan_where_the_single_ops_do() {
         set(operand, value)?;
         scene.begin();
         let scores = q.matmul(&k.t()?)?.broadcast_add(&mask)?;
+        scene.shake(&scores)?;
         Ok(ops::softmax_last_dim(&scores)?.matmul(&v)?)
     };
     check(spoiled, 1, 1e-5, 2);
@@ -176,15 +177,15 @@ fn normed_heads_and_tables_of_halves() {
             scene.input(&[length, 2, size])?,
         ];
         let gain = scene.input(&[size])?;
-        let tables = scene.input(&[2, length, size / 2])?.to_dtype(stored)?;
-        scene.inputs.push(tables.clone());
+        let tables = random(&mut scene.rng, &[2, length, size / 2], stored, &Device::Cpu)?;
+        let tables = scene.input_of(&tables, stored)?;
         scene.begin();
 
-        let [cos, sin] = [0, 1].map(|row| scene.step(tables.get(row)?.to_dtype(scene.dtype)));
+        let [cos, sin] = [0, 1].map(|row| scene.cast(&tables.get(row)?, stored, scene.dtype));
         let (cos, sin) = (cos?, sin?);
         let rope = scene.pick(&[rotary_emb::rope, rotary_emb::rope_i]);
         let [q, k] = heads.map(|x| {
-            let normed = scene.step(ops::rms_norm(&x, &gain, 1e-5))?;
+            let normed = scene.rms_norm(&x, &gain)?;
             scene.step(rope(&normed.reshape((1, (), length, size))?, &cos, &sin))
         });
         Ok(Tensor::cat(&[q?, k?], 1)?)

@@ -1,12 +1,12 @@
 //! Products with stored weights that share a launch with the ops around them.
 
 use crate::harness::gpu;
+use crate::harness::judge::epsilon;
 use crate::scene::{check, check_accuracy, Scene};
-use crate::{device, values};
+use crate::{device, random, values};
 use anyhow::Result;
-use candle_core::quantized::{GgmlDType, QMatMul, QTensor};
-use candle_core::{DType, Module, Tensor};
-use candle_nn::ops;
+use candle_core::quantized::GgmlDType;
+use candle_core::{DType, Device, Module, Tensor};
 
 const ONE_ROW: [usize; 3] = [1, 1, 256];
 
@@ -19,18 +19,12 @@ fn layer(scene: &mut Scene, format: Option<GgmlDType>, shape: [usize; 3]) -> Res
         scene.input(&[width])?,
         scene.input(&[odd])?,
     );
-    let layers = [odd, 24, 9, width, width, width].map(|columns| {
-        let weights = (scene.input(&[columns, width])? / 16.)?;
-        scene.inputs.push(weights.clone());
-        Ok(match format {
-            Some(format) => QMatMul::from_qtensor(QTensor::quantize(&weights, format)?)?,
-            None => QMatMul::Tensor(weights),
-        })
-    });
+    let layers =
+        [odd, 24, 9, width, width, width].map(|columns| scene.layer([columns, width], format));
     let layers = layers.into_iter().collect::<Result<Vec<_>>>()?;
     scene.begin();
 
-    let normed = scene.step(ops::rms_norm(&x, &gain, 1e-5))?;
+    let normed = scene.rms_norm(&x, &gain)?;
     let biased = scene
         .step(layers[0].forward(&normed))?
         .broadcast_add(&bias)?;
@@ -53,6 +47,8 @@ fn one_row_of_quantized_weights() {
     use GgmlDType::*;
     let pattern = |scene: &mut Scene| {
         let format = scene.pick(&[Q4_0, Q5_1, Q8_0, Q3K, Q4K, Q6K]);
+        // One row is rounded to bytes, with 127 levels up to each block's largest value.
+        scene.rounding = 1. / 127.;
         layer(scene, Some(format), ONE_ROW)
     };
     // A rounding of f32 may move one activation by a level, of which there are 127.
@@ -87,6 +83,8 @@ fn several_rows_of_quantized_weights() {
         let (format, width) =
             scene.pick(&[(Q4_0, 32), (Q5_1, 96), (Q8_0, 160), (Q3K, 256), (Q6K, 256)]);
         let rows = scene.pick(&[9, 32, 35]);
+        // The rows and the weights are rounded to f16.
+        scene.rounding = scene.rounding.max(epsilon(DType::F16));
         layer(scene, Some(format), [1, rows, width])
     };
     // The norm, and a conversion of the rows for each of the three launches of products.
@@ -117,13 +115,20 @@ fn product_of_parts(
     Ok(term.broadcast_sub(&scaled)?)
 }
 
-/// Sums of whole numbers are exact in any order, and these are too large for halves to hold.
+/// These sums are odd, and near 96². Halves cannot hold them, and they are far enough from a tie to
+/// round alike in any order, even after RDNA3's inexact matrix instructions.
 #[test]
 fn products_and_their_terms_round_where_the_single_ops_do() {
     fn whole_numbers(scene: &mut Scene, dims: &[usize]) -> Result<Tensor> {
-        let numbers = (scene.input(dims)? * 12.)?.round()?;
-        scene.inputs.push(numbers.clone());
-        Ok(numbers)
+        let halves = random(
+            &mut scene.rng,
+            &[dims[0], dims[1] - 2],
+            DType::F32,
+            &Device::Cpu,
+        )?;
+        let even = ((halves * 2.)?.round()? * 2.)?;
+        let last = Tensor::new(&[1f32, 96.], &Device::Cpu)?.broadcast_left(dims[0])?;
+        scene.input_of(&Tensor::cat(&[even, last], 1)?.contiguous()?, scene.dtype)
     }
     check(
         |scene| product_of_parts(scene, whole_numbers),
@@ -148,7 +153,7 @@ fn one_buffer_in_two_shapes_is_two_inputs() {
     let pattern = |scene: &mut Scene| {
         let (x, gain) = (scene.input(&[1, 64])?, scene.input(&[64])?);
         let (wide, narrow) = (scene.input(&[4, 32])?, scene.input(&[2, 16])?);
-        let normed = scene.step(ops::rms_norm(&x, &gain, 1e-5))?;
+        let normed = scene.rms_norm(&x, &gain)?;
         let halves = normed.reshape((2, 32))?.matmul(&wide.t()?)?;
         let quarters = normed.reshape((4, 16))?.matmul(&narrow.t()?)?;
         scene.kept.push(halves);

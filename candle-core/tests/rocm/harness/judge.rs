@@ -23,7 +23,7 @@ fn working_epsilon(dtype: DType) -> f64 {
 }
 
 /// Below this, a type's results lose relative precision.
-fn underflow(dtype: DType) -> f64 {
+pub fn underflow(dtype: DType) -> f64 {
     match dtype {
         DType::F8E4M3 => 2f64.powi(-9),
         DType::F16 => 2f64.powi(-24),
@@ -155,18 +155,37 @@ pub fn within(got: &Tensor, dtype: DType, want: &Tensor, noise: &Tensor) -> Resu
     })
 }
 
-/// The GPU's result, or `None` if it refuses what the CPU refuses too.
-pub fn unless_both_refuse<T>(
-    gpu: candle_core::Result<T>,
-    cpu: impl FnOnce() -> candle_core::Result<T>,
-) -> Result<Option<T>> {
-    match gpu {
-        Err(_) if cpu().is_err() => Ok(None),
-        gpu => Ok(Some(gpu?)),
+/// A case that judged nothing. `for_all` counts these, and draws others in their place.
+#[derive(Debug)]
+pub struct BothRefuse;
+
+impl std::fmt::Display for BothRefuse {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("both the GPU and the CPU refuse the operands")
     }
 }
 
-pub fn refused<T>(outcome: candle_core::Result<T>) -> Result<()> {
-    ensure!(outcome.is_err(), "expected an error");
+/// The GPU's result. If it refuses what the CPU refuses too, the error is [`BothRefuse`].
+pub fn unless_both_refuse<T>(
+    gpu: candle_core::Result<T>,
+    cpu: impl FnOnce() -> candle_core::Result<T>,
+) -> Result<T> {
+    match gpu {
+        Err(_) if cpu().is_err() => bail!(BothRefuse),
+        gpu => Ok(gpu?),
+    }
+}
+
+/// The message must hold `cause`, in any case. A backtrace after it does not count.
+pub fn refused<T>(outcome: Result<T, impl std::fmt::Display>, cause: &str) -> Result<()> {
+    let Err(error) = outcome else {
+        bail!("expected an error about {cause:?}");
+    };
+    let text = error.to_string();
+    let message = text.split("\n   0: ").next().unwrap_or_default();
+    ensure!(
+        message.to_lowercase().contains(&cause.to_lowercase()),
+        "no {cause:?} in: {message}"
+    );
     Ok(())
 }

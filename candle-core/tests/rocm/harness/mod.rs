@@ -13,6 +13,7 @@ pub use values::{integer_range, Values};
 
 use anyhow::{anyhow, Result};
 use candle_core::{DType, Device};
+use judge::BothRefuse;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use std::fmt::Debug;
@@ -27,6 +28,8 @@ pub const INTEGERS: [DType; 5] = [U8, U32, I16, I32, I64];
 pub const DTYPES: [DType; 10] = [U8, U32, I16, I32, I64, F8E4M3, F16, BF16, F32, F64];
 
 const FAILURES_SHOWN: usize = 4;
+/// Tries at drawing a case that at least one device takes.
+const MOST_DRAWS: usize = 30;
 
 pub fn gpu() -> &'static Device {
     static GPU: LazyLock<Device> = LazyLock::new(own_gpu);
@@ -68,7 +71,8 @@ pub fn pairs<A: Copy, B: Copy>(left: &[A], right: &[B]) -> Vec<(A, B)> {
         .collect()
 }
 
-/// Runs `cases` random cases of every variant, so that no op or dtype is left to chance.
+/// Runs `cases` random cases of every variant, so that no op or dtype is left to chance. A case
+/// that both devices refuse does not count.
 pub fn for_all<V: Copy + Debug>(
     variants: &[V],
     cases: u64,
@@ -84,8 +88,15 @@ pub fn for_all<V: Copy + Debug>(
                 rng: StdRng::seed_from_u64(seed.rotate_left(16) ^ index as u64),
                 notes: Vec::new(),
             };
-            let outcome = catch_unwind(AssertUnwindSafe(|| check(&mut case, variant)));
-            if let Err(error) = outcome.unwrap_or_else(|_| Err(anyhow!("panicked"))) {
+            let draw = |_| {
+                case.notes.clear();
+                let outcome = catch_unwind(AssertUnwindSafe(|| check(&mut case, variant)));
+                outcome.unwrap_or_else(|_| Err(anyhow!("panicked")))
+            };
+            let ran = |outcome: &Result<()>| !matches!(outcome, Err(e) if e.is::<BothRefuse>());
+            let outcome = (0..MOST_DRAWS).map(draw).find(ran);
+            let never = || Err(anyhow!("none of {MOST_DRAWS} draws ran: {BothRefuse}"));
+            if let Err(error) = outcome.unwrap_or_else(never) {
                 let cause = format!("{error:#}");
                 failures.push(format!(
                     "{variant:?}: {}\n  {}\n  \

@@ -109,13 +109,27 @@ fn operands_that_do_not_fit_are_refused() {
             Tensor::zeros((2, 3), DType::U32, gpu())?,
         );
         ensure!(experts.indexed_moe_forward(&x, &ids)?.dims() == [2, 3, 5]);
-        for dims in [[2, 1, 32], [2, 1, 96], [2, 2, 64], [1, 1, 64]] {
-            refused(experts.indexed_moe_forward(&input(dims)?, &ids))?;
+        for (dims, cause) in [
+            ([2, 1, 32], "weights"),
+            ([2, 1, 96], "weights"),
+            ([2, 2, 64], "ids of shape"),
+            ([1, 1, 64], "ids of shape"),
+        ] {
+            refused(experts.indexed_moe_forward(&input(dims)?, &ids), cause)?;
         }
-        refused(experts.indexed_moe_forward(&x, &ids.to_dtype(DType::U8)?))?;
-        refused(experts.indexed_moe_forward(&x, &ids.to_device(&Device::Cpu)?))?;
-        refused(experts.indexed_moe_forward(&x.to_device(&Device::Cpu)?, &ids))?;
+        refused(
+            experts.indexed_moe_forward(&x, &ids.to_dtype(DType::U8)?),
+            "ids must be u32",
+        )?;
+        refused(
+            experts.indexed_moe_forward(&x, &ids.to_device(&Device::Cpu)?),
+            "is on Cpu",
+        )?;
+        refused(
+            experts.indexed_moe_forward(&x.to_device(&Device::Cpu)?, &ids),
+            "is on Cpu",
+        )?;
         let matrix = case.weights(dtype, &[5, 64])?.on(gpu())?;
-        refused(matrix.indexed_moe_forward(&x, &ids))
+        refused(matrix.indexed_moe_forward(&x, &ids), "three dimensions")
     });
 }

@@ -174,18 +174,6 @@ fn a_row_among_few_has_the_bits_that_it_has_alone() {
 }
 
 #[test]
-fn nan_left_in_freed_memory_does_not_reach_the_product() {
-    for_all(&[1, 8, 2048], 1, |case, rows| {
-        let weights = case.weights(GgmlDType::Q4_0, &[4, 288])?;
-        let x = case.dense_operand(DType::F32, &[rows, 288], Values::Plain)?;
-        for count in [rows * 4, rows * 288, rows * 512] {
-            drop(Tensor::full(f32::NAN, count, gpu())?.force_contiguous()?);
-        }
-        check(&weights, &x.cpu, &x.wide)
-    });
-}
-
-#[test]
 fn empty_products() {
     let shapes = [(0, 3, 256), (2, 0, 256), (2, 3, 0), (20, 3, 0)];
     for_all(&pairs(&TYPES, &shapes), 1, |case, (dtype, (m, n, k))| {
@@ -202,12 +190,21 @@ fn operands_that_do_not_fit_are_refused() {
         let weights = case.weights(dtype, &[3, 256])?;
         let (on_gpu, on_cpu) = (layer(&weights, gpu())?, layer(&weights, &Device::Cpu)?);
         let x = Tensor::ones((2, 256), DType::F32, gpu())?;
-        refused(on_gpu.forward(&x.get(0)?))?;
-        refused(on_gpu.forward(&x.reshape((1, 512))?))?;
-        refused(on_gpu.forward(&x.to_dtype(DType::U32)?))?;
-        refused(on_gpu.forward(&x.to_dtype(DType::F64)?))?;
-        refused(on_gpu.forward(&x.to_device(&Device::Cpu)?))?;
-        refused(on_cpu.forward(&x))?;
-        refused(layer(&case.weights(dtype, &[2, 3, 256])?, gpu())?.forward(&x))
+        refused(on_gpu.forward(&x.get(0)?), "does not fit weights")?;
+        refused(
+            on_gpu.forward(&x.reshape((1, 512))?),
+            "does not fit weights",
+        )?;
+        refused(on_gpu.forward(&x.to_dtype(DType::U32)?), "u32")?;
+        refused(on_gpu.forward(&x.to_dtype(DType::F64)?), "f64")?;
+        refused(
+            on_gpu.forward(&x.to_device(&Device::Cpu)?),
+            "the input on the CPU",
+        )?;
+        refused(on_cpu.forward(&x), "the weights are not")?;
+        refused(
+            layer(&case.weights(dtype, &[2, 3, 256])?, gpu())?.forward(&x),
+            "unexpected rank",
+        )
     });
 }

@@ -94,7 +94,8 @@ fn quantize_with_an_imatrix_gives_the_cpus_bytes() {
 fn an_imatrix_for_another_type_is_refused() -> Result<()> {
     let x = Tensor::ones((1, 256), DType::F32, gpu())?;
     let mut others = TYPES.into_iter().filter(|dtype| !K_TYPES.contains(dtype));
-    others.try_for_each(|dtype| refused(QTensor::quantize_imatrix(&x, &[1.; 256], dtype)))
+    others
+        .try_for_each(|dtype| refused(QTensor::quantize_imatrix(&x, &[1.; 256], dtype), "imatrix"))
 }
 
 #[test]
@@ -163,13 +164,16 @@ fn data_that_does_not_fit_its_shape_is_refused() {
         let bytes = case.weights(dtype, &[2, 256])?.bytes;
         let overflows = [1 << 60, 256];
         for dims in [&[3, 256][..], &[1, 256], &[2, 257], &[], &overflows] {
-            ensure!(qtensor(dtype, &bytes, dims, gpu()).is_err(), "{dims:?}");
+            refused(qtensor(dtype, &bytes, dims, gpu()), &format!("{dims:?}"))?;
         }
-        refused(QStorage::from_data(bytes[1..].into(), gpu(), dtype))?;
+        refused(
+            QStorage::from_data(bytes[1..].into(), gpu(), dtype),
+            "are not whole",
+        )?;
         let raw =
             |dims: [usize; 2]| ggml_file::qtensor_from_ggml(dtype, &bytes, dims.into(), gpu());
-        refused(raw([3, 256]))?;
-        refused(raw(overflows))
+        refused(raw([3, 256]), "do not fit the shape")?;
+        refused(raw(overflows), "do not fit the shape")
     });
 }
 
