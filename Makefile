@@ -60,10 +60,13 @@ test-rocm7:
 	$(MAKE) test TARGETS="$(ROCM7_TARGETS)"
 	$(MAKE) test-amdclang
 
-# Kernels from ROCm's clang alone, with no hipcc.
+# Kernels from ROCm's clang alone. The log must show that hiprtc did not stand in for them.
 test-amdclang:
+	mkdir -p target
 	cargo xtask sim --arch $(firstword $(TARGETS)) -- sh -c \
-		'HIPCC=$$ROCM_PATH/bin/amdclang++ cargo run --features rocm --bin candle-rocm -- check'
+		'HIPCC=$$ROCM_PATH/bin/amdclang++ cargo run --features rocm --bin candle-rocm -- check' \
+		>target/amdclang.log 2>&1; status=$$?; cat target/amdclang.log; exit $$status
+	grep -q 'kernels embedded' target/amdclang.log && ! grep 'first used' target/amdclang.log
 
 # One build serves all the targets. The imatrix tests take minutes and use no GPU: they run once.
 test-targets: export CANDLE_ROCM_ARCH = $(ARCH_LIST)

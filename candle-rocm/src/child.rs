@@ -72,6 +72,10 @@ pub fn watch(
     let ending = follow();
     // There is no wait after this: a process that is stuck in the driver may never go.
     let _ = child.kill();
+    // Its last line may be unfinished, and name what it was doing.
+    while let (Ok(_), Ok(line)) = (&ending, lines.recv_timeout(Duration::from_secs(1))) {
+        on_line(line)?;
+    }
     ending
 }
 

@@ -32,7 +32,10 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let outcome = match Command::parse() {
+    let command = Command::parse();
+    // A report's errors are about its file, and those of the others may be pasted.
+    let is_pasted = !matches!(command, Command::Report(_));
+    let outcome = match command {
         Command::Doctor(options) => doctor::run(&options),
         Command::Check(options) => check::run(&options),
         Command::Report(options) => report::run(&options),
@@ -43,7 +46,15 @@ fn main() -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            let text = format!("{error:#}");
+            eprintln!(
+                "error: {}",
+                if is_pasted {
+                    privacy::anonymous(&text)
+                } else {
+                    text
+                }
+            );
             ExitCode::FAILURE
         }
     }

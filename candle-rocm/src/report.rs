@@ -1,8 +1,9 @@
 //! `candle-rocm report`: all that we would ask the owner of a card, as one Markdown file.
 
-use crate::child::{self, Line};
+use crate::child::{self, Ending, Line};
 use crate::privacy::anonymous;
 use anyhow::{ensure, Context, Result};
+use rocm_backend::survey;
 use std::fs::File;
 use std::io::{Read, Seek, Write};
 use std::path::{Path, PathBuf};
@@ -24,7 +25,7 @@ pub struct Options {
     /// The GPU's ordinal [default: the best GPU]
     #[arg(long, value_name = "N")]
     device: Option<usize>,
-    /// Give up on each part after this long
+    /// End the report if a part takes this long
     #[arg(long, value_name = "SECONDS", default_value = "900")]
     timeout: std::num::NonZeroU64,
 }
@@ -35,6 +36,7 @@ pub fn run(options: &Options) -> Result<()> {
         file: open(&options.output).with_context(|| format!("cannot write {path}"))?,
         limit: Duration::from_secs(options.timeout.get()),
         failed: Vec::new(),
+        has_hung: false,
     };
     let device = (options.device).map_or(String::new(), |ordinal| format!("--device {ordinal}"));
     report.line(TITLE)?;
@@ -44,7 +46,9 @@ pub fn run(options: &Options) -> Result<()> {
             &format!("check --no-doctor {device}"),
             None,
         )?;
-        report.speed(&device)?;
+        if !report.has_hung {
+            report.speed(&device, least_shrink(options.device))?;
+        }
     }
     let outcome = match &report.failed[..] {
         [] => "Every part succeeded".into(),
@@ -79,6 +83,8 @@ struct Report {
     file: File,
     limit: Duration,
     failed: Vec<String>,
+    /// Each later part would only wait for the same GPU.
+    has_hung: bool,
 }
 
 impl Report {
@@ -92,6 +98,9 @@ impl Report {
 
     /// Whether the command succeeded.
     fn part(&mut self, heading: &str, arguments: &str, kernarg: Option<&str>) -> Result<bool> {
+        if self.has_hung {
+            return Ok(false);
+        }
         let mut command = child::command(arguments)?;
         command.env("RUST_BACKTRACE", "0").env_remove(KERNARG);
         command.envs(kernarg.map(|value| (KERNARG, value)));
@@ -104,6 +113,7 @@ impl Report {
             }
         })?;
         self.line("```")?;
+        self.has_hung = matches!(ending, Ending::TimedOut(_));
         if !ending.is_success() {
             self.line(&format!("\nThis part {ending}."))?;
             self.failed.push(heading.into());
@@ -111,8 +121,8 @@ impl Report {
         Ok(ending.is_success())
     }
 
-    fn speed(&mut self, device: &str) -> Result<()> {
-        let shrink = self.shrink(device)?;
+    fn speed(&mut self, device: &str, least_shrink: usize) -> Result<()> {
+        let shrink = self.shrink(device)?.max(least_shrink);
         let bench = |cases| format!("bench {cases} --shrink {shrink} {device}");
         self.part(
             &format!("Speed, with sizes divided by {shrink}"),
@@ -152,6 +162,16 @@ impl Report {
             copy_rate = measured["copy_gb_per_s"].as_f64().unwrap_or(0.);
         }
         Ok(shrink_for(copy_rate))
+    }
+}
+
+/// The 7B model takes about 5.5 GiB at full size, and an eighth of that at half size.
+fn least_shrink(ordinal: Option<usize>) -> usize {
+    let ordinal = ordinal.or_else(|| survey::best_ordinal().ok());
+    let gpus = survey::gpus().unwrap_or_default();
+    match ordinal.and_then(|ordinal| gpus.get(ordinal)) {
+        Some(gpu) if gpu.memory >= 7 << 30 => 1,
+        _ => 2,
     }
 }
 

@@ -60,7 +60,10 @@ fn named_draft(folder: &Path) -> io::Result<(File, TempPath)> {
     let mut builder = tempfile::Builder::new();
     let builder = builder.permissions(Permissions::from_mode(MODE));
     let (file, draft) = builder.tempfile_in(folder)?.into_parts();
-    let mut signals = signal_hook::iterator::Signals::new([SIGHUP, SIGINT, SIGTERM])?;
+    let fatal = [SIGHUP, SIGINT, SIGTERM]
+        .into_iter()
+        .filter(|&signal| !is_ignored(signal));
+    let mut signals = signal_hook::iterator::Signals::new(fatal)?;
     let path = draft.to_owned();
     std::thread::spawn(move || {
         for signal in &mut signals {
@@ -69,6 +72,16 @@ fn named_draft(folder: &Path) -> io::Result<(File, TempPath)> {
         }
     });
     Ok((file, draft))
+}
+
+/// As `nohup` arranges.
+fn is_ignored(signal: i32) -> bool {
+    // SAFETY: with no new action it only fills in the present one, and zeros are a valid action.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action);
+        action.sa_sigaction == libc::SIG_IGN
+    }
 }
 
 #[cfg(test)]

@@ -37,6 +37,7 @@ pub struct Queue {
     pub staging: Staging,
     /// Unset until a product needs it, and then `None` if rocBLAS cannot serve this GPU.
     pub blas: Option<Option<Blas>>,
+    blas_requests: u64,
     pub trace: Option<Trace>,
 }
 
@@ -78,6 +79,7 @@ impl Gpu {
             kernels: Kernels::new(hip, &info.target),
             staging: Staging::new(hip)?,
             blas: None,
+            blas_requests: 0,
             trace: Trace::start(hip, stream, ordinal)?,
         };
         Ok(Self {
@@ -115,28 +117,46 @@ impl Gpu {
 
 /// How much freed memory the allocator may keep. An integrated GPU's is the system's own.
 fn idle_limit(memory: usize, integrated: bool) -> usize {
-    (memory / 4).min(if integrated { 2 << 30 } else { usize::MAX })
+    match integrated {
+        true => (memory / 16).max(2 << 30).min(memory / 4),
+        false => memory / 4,
+    }
 }
 
 impl Queue {
     pub fn blas(&mut self, gpu: &Gpu) -> Option<&mut Blas> {
         if self.blas.is_none() {
-            self.blas = Some(match Blas::new(gpu.hip, &gpu.stream, &gpu.info) {
-                Ok(blas) => Some(blas),
-                Err(Refusal { is_final, .. }) if !is_final => return None,
-                Err(Refusal { error, .. }) => {
-                    let reason = match error {
-                        Error::Library { reason, .. } => reason,
-                        other => other.to_string(),
-                    };
-                    notice(format_args!(
-                        "matmul uses our own kernels, not rocBLAS: {reason}"
-                    ));
-                    None
-                }
-            });
+            // While memory is short, each try comes after twice as many products as the last.
+            self.blas_requests += 1;
+            if self.blas_requests.is_power_of_two() {
+                self.start_blas(gpu);
+            }
         }
         self.blas.as_mut()?.as_mut()
+    }
+
+    fn start_blas(&mut self, gpu: &Gpu) {
+        let start = || Blas::new(gpu.hip, &gpu.stream, &gpu.info);
+        let started = start().or_else(|refusal| {
+            if refusal.is_final || gpu.allocator.lock().trim_to(0, gpu).is_err() {
+                return Err(refusal);
+            }
+            start()
+        });
+        let Refusal { error, is_final } = match started {
+            Ok(blas) => return self.blas = Some(Some(blas)),
+            Err(refusal) => refusal,
+        };
+        self.blas = is_final.then_some(None);
+        if is_final || self.blas_requests == 1 {
+            let reason = match error {
+                Error::Library { reason, .. } => reason,
+                other => other.to_string(),
+            };
+            notice(format_args!(
+                "matmul uses our own kernels, not rocBLAS: {reason}"
+            ));
+        }
     }
 }
 
@@ -161,7 +181,8 @@ impl DeviceMemory for Gpu {
 mod tests {
     #[test]
     fn an_integrated_gpu_keeps_little_of_the_systems_memory() {
-        assert_eq!(super::idle_limit(120 << 30, true), 2 << 30);
+        assert_eq!(super::idle_limit(128 << 30, true), 8 << 30);
+        assert_eq!(super::idle_limit(16 << 30, true), 2 << 30);
         assert_eq!(super::idle_limit(120 << 30, false), 30 << 30);
     }
 }

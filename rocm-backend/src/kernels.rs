@@ -67,34 +67,39 @@ fn load_or_compile(hip: &'static Hip, file: &KernelFile, target: &str) -> Result
     // SAFETY: a compiler made the code, and a cached copy has passed its checksum. It is leaked
     // because HIP may keep pointers into it for as long as the module is loaded.
     let load = |code: Vec<u8>| unsafe { Module::load(hip, code.leak()) };
-    let compiled =
-        |on_miss: &dyn Fn()| load(hiprtc::compile(hip, file.source, &[], target, on_miss)?);
+    let compiled = |on_miss: fn(&str)| {
+        load(hiprtc::compile(hip, file.source, &[], target, || {
+            on_miss(target)
+        })?)
+    };
     // Given code in a mapped file, HIP 6 opens that again by name, and fails on a space in it.
     match file
         .code_for(target)
         .map(|embedded| load(embedded.to_vec()))
     {
-        None => compiled(&|| {
-            announce(
-                target,
-                format_args!("build with CANDLE_ROCM_ARCH={target} to embed them"),
-            )
-        }),
+        None => compiled(announce),
         // The build's compiler may be newer than this HIP. Its own hiprtc cannot be.
         Some(Err(refusal)) if !Hip::is_out_of_memory(&refusal) => {
-            let reason = format!("HIP refused the embedded ones: {refusal}");
-            compiled(&|| announce(target, &reason))
+            static NOTICE: Once = Once::new();
+            let reason = format!("HIP refused the embedded kernels: {refusal}");
+            NOTICE.call_once(|| {
+                notice(format_args!(
+                    "{reason}; hiprtc compiles them as they are first used"
+                ))
+            });
+            compiled(|_| ())
                 .map_err(|error| Error::invalid(file.name, format!("{reason}; {error}")))
         }
         Some(outcome) => outcome,
     }
 }
 
-fn announce(target: &str, advice: impl std::fmt::Display) {
+fn announce(target: &str) {
     static NOTICE: Once = Once::new();
     NOTICE.call_once(|| {
         notice(format_args!(
-            "compiling kernels for {target} as they are first used; {advice}"
+            "compiling kernels for {target} as they are first used; \
+             build with CANDLE_ROCM_ARCH={target} to embed them"
         ))
     });
 }

@@ -8,7 +8,8 @@ use anyhow::{ensure, Context, Result};
 use code_object::Kernel;
 use std::path::PathBuf;
 
-const TARGETS: &str = "gfx906,gfx908,gfx90a,gfx942,gfx950,gfx1030,gfx1100,gfx1101,gfx1151,gfx1201";
+const TARGETS: &str =
+    "gfx906,gfx908,gfx90a,gfx942,gfx950,gfx1030,gfx1100,gfx1101,gfx1151,gfx1200,gfx1201";
 
 #[derive(clap::Args)]
 pub struct Args {

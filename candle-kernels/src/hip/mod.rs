@@ -24,9 +24,7 @@ impl Module {
     /// The target's own code, or else that of the generic target for its family.
     pub fn code_for(&self, target: &str) -> Option<&'static [u8]> {
         let generic = match target.strip_prefix("gfx").unwrap_or_default() {
-            "900" | "902" | "904" | "906" | "909" | "90c" => "gfx9-generic",
             "942" | "950" => "gfx9-4-generic",
-            "1010" | "1011" | "1012" | "1013" => "gfx10-1-generic",
             "1030" | "1031" | "1032" | "1033" | "1034" | "1035" | "1036" => "gfx10-3-generic",
             "1100" | "1101" | "1102" | "1103" | "1150" | "1151" | "1152" | "1153" => {
                 "gfx11-generic"

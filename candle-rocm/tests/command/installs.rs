@@ -146,6 +146,23 @@ fn no_path_or_name_of_the_users_is_printed() {
 }
 
 #[test]
+fn nor_is_one_in_an_error() {
+    let mut check = command("check copies");
+    let output = check
+        .env("HOME", "/home/zelda")
+        .env("ROCM_PATH", "/home/zelda/rocm")
+        .output()
+        .unwrap();
+    let printed = [output.stdout, output.stderr].map(|all| crate::text(&all).to_owned());
+    assert!(
+        printed
+            .iter()
+            .all(|all| all.contains("~/rocm") && !all.contains("zelda")),
+        "{printed:?}"
+    );
+}
+
+#[test]
 fn the_program_may_have_a_space_in_its_path() {
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let program = folder.path().join("a b");

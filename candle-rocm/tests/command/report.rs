@@ -67,3 +67,15 @@ fn a_file_that_cannot_be_the_report_is_refused_and_kept() {
     }
     assert_eq!(fs::read_to_string(notes).unwrap(), "mine");
 }
+
+#[test]
+fn a_part_that_overruns_its_time_is_the_last() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut report = command("report --timeout 1");
+    // Each wait for the GPU leaves a handler that takes a minute, and exit waits for it.
+    report.env("CANDLE_SIM_HANDLER_DELAY", "60000000");
+    let output = report.current_dir(folder.path()).output().unwrap();
+    let report = text(&output.stdout);
+    assert!(report.contains("did not finish within 1 s"), "{report}");
+    assert_eq!(report.matches("\n## ").count(), 1, "{report}");
+}

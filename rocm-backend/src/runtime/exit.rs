@@ -9,6 +9,7 @@ use libloading::os::unix::{Library, RTLD_NOW};
 use parking_lot::Mutex;
 use std::ffi::c_void;
 use std::ptr::{null, null_mut};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::{sync_channel, SyncSender};
 use std::sync::OnceLock;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -19,6 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 static STREAMS: Mutex<Vec<Stream>> = Mutex::new(Vec::new());
 /// The child of a fork has none of HIP's threads.
 static OWNER: OnceLock<u32> = OnceLock::new();
+static GAVE_UP: AtomicBool = AtomicBool::new(false);
 
 pub fn wait_for(stream: Stream) {
     STREAMS.lock().push(stream);
@@ -34,12 +36,11 @@ pub fn wait_before_teardown() {
 
 /// The exiting thread has already lost its thread-locals, HIP's included, so another one waits.
 extern "C" fn on_exit() {
-    static DEADLINE: OnceLock<Duration> = OnceLock::new();
-    if OWNER.get() != Some(&std::process::id()) {
+    if OWNER.get() != Some(&std::process::id()) || GAVE_UP.load(SeqCst) {
         return;
     }
     let now = SystemTime::now().duration_since(UNIX_EPOCH);
-    let deadline = DEADLINE.get_or_init(|| now.unwrap_or_default() + PATIENCE);
+    let deadline = now.unwrap_or_default() + PATIENCE;
     let deadline = libc::timespec {
         tv_sec: deadline.as_secs() as _,
         tv_nsec: deadline.subsec_nanos() as _,
@@ -48,7 +49,8 @@ extern "C" fn on_exit() {
     unsafe {
         let mut thread = std::mem::zeroed();
         if libc::pthread_create(&mut thread, null(), finish, null_mut()) == 0 {
-            libc::pthread_timedjoin_np(thread, null_mut(), &deadline);
+            let status = libc::pthread_timedjoin_np(thread, null_mut(), &deadline);
+            GAVE_UP.store(status != 0, SeqCst);
         }
     }
 }
@@ -58,6 +60,9 @@ extern "C" fn finish(_: *mut c_void) -> *mut c_void {
     for stream in streams {
         // Nobody is left to hear of a failure.
         let _ = stream.synchronize();
+        if GAVE_UP.load(SeqCst) {
+            return null_mut();
+        }
     }
     // HSA's one thread runs all the handlers that are due, in any order, and then looks again. Our
     // first is in the same pass as HIP's last or a later one, and so our second is after it.

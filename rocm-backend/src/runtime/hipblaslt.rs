@@ -8,8 +8,9 @@ use std::ffi::c_void;
 use std::path::{Path, PathBuf};
 
 const DEFAULT_TARGETS: [&str; 3] = ["gfx950", "gfx1200", "gfx1201"];
-/// Over twice what a hipBLASLt handle allocates. It ends the process if it cannot.
-const HANDLE_BYTES: usize = 64 << 20;
+/// Room for rocBLAS's workspace, of up to 128 MiB, and then for the 25 MiB of a hipBLASLt handle,
+/// which ends the process if it cannot have them.
+const HANDLE_BYTES: usize = 256 << 20;
 
 pub enum Obstacle {
     /// It may pass.

@@ -99,7 +99,8 @@ impl Blas {
                 is_final: false,
             },
         })?;
-        // Up to ROCm 7.2 it loads one target's kernels, and would give them to every GPU.
+        // It may load one target's kernels and give them to every GPU. That was mended after
+        // ROCm 7.2, in no release that we know.
         static SERVED: OnceLock<String> = OnceLock::new();
         let served = SERVED.get_or_init(|| gpu.target.clone());
         if *served != gpu.target {
