@@ -1,6 +1,6 @@
 //! Running out of memory, long runs, and overruns.
 
-use crate::{assert_error, in_child, zeros};
+use crate::{assert_error, in_child, testbed_library, zeros};
 use anyhow::Result;
 use candle_core::backend::{BackendDevice, BackendStorage};
 use candle_core::rocm_backend::LaunchConfig;
@@ -56,9 +56,15 @@ fn memory_levels_off_over_many_ops() {
     in_child(&[CACHING, ("CANDLE_SIM_NO_CHECKS", "1")], 0, "", || {
         let device = Device::new_rocm(0)?;
         let x = Tensor::new(&[[1f32, 2.], [3., 4.]], &device)?;
+        // HIP 7 holds megabytes more while the host is far ahead of the GPU, and gives them back.
+        // That is no leak, but it would hide one.
+        let must_keep_pace = !testbed_library("libamdhip64.so.6").exists();
         let after = |rounds| -> Result<_> {
-            for _ in 0..rounds {
+            for round in 0..rounds {
                 x.matmul(&x)?.neg()?.abs()?.sqrt()?.exp()?;
+                if must_keep_pace && round % 100 == 0 {
+                    device.synchronize()?;
+                }
             }
             device.synchronize()?;
             Ok((resident_kib()?, device.as_rocm_device()?.memory_use()))
