@@ -19,9 +19,11 @@ for release in $ROCM_RELEASES; do
     for suite in forky sid experimental; do
         if has libamdhip64-dev "$release" $suite && has librocblas-dev "$release" $suite; then
             pin 'src:roc*' $suite 990
+            # Only hipBLASLt has kernels of AMD's with gfx1201's matrix instructions.
+            [ "$ROCM_RELEASES" != 7 ] || extra=libhipblaslt1/$suite
             # This is the host's apt: without the option, its dpkg would install on the host.
             exec apt-get -o DPkg::Chroot-Directory="$1" \
-                install --yes hipcc libamdhip64-dev librocblas-dev/$suite
+                install --yes hipcc libamdhip64-dev ${extra-} librocblas-dev/$suite
         fi
     done
     echo "Debian's forky, sid and experimental have no ROCm $release" >&2

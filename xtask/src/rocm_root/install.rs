@@ -27,7 +27,7 @@ pub fn root(root: &Path, releases: &str) -> Result<()> {
         install_host_packages(&["mmdebstrap", "debian-archive-keyring"])?;
     }
     eprintln!(
-        "Installing ROCm from Debian in {} (once; downloads up to 700 MB, takes 4 to 6 GB)",
+        "Installing ROCm from Debian in {} (once; downloads up to 1 GB, takes 4 to 6 GB)",
         root.display()
     );
     let partial = root.with_extension("partial");
@@ -40,6 +40,8 @@ pub fn root(root: &Path, releases: &str) -> Result<()> {
     let hook = root.with_extension("sh");
     write_executable(&hook, ADD_ROCM)?;
     let exclude = |target| format!("--dpkgopt=path-exclude=/usr/lib/*/rocblas/*{target}*");
+    let exclude_from_hipblaslt =
+        |targets| format!("--dpkgopt=path-exclude=/usr/lib/*/hipblaslt/*{targets}*");
     run(as_root("env")?
         .arg(format!("ROCM_RELEASES={releases}"))
         .arg(format!("ADD_ROCM={}", hook.display()))
@@ -48,6 +50,7 @@ pub fn root(root: &Path, releases: &str) -> Result<()> {
         .arg(format!("--keyring={KEYRING}"))
         .args(host_apt_options())
         .args(UNUSED_TARGETS.map(exclude))
+        .args(["gfx9", "gfx11", "gfx1200"].map(exclude_from_hipblaslt))
         .arg("forky")
         .arg(&partial))?;
     // So that the user can delete the cache.

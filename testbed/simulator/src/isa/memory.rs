@@ -62,6 +62,13 @@ pub fn scalar_load(name: &str, i: &mut Instruction) -> Decode {
 }
 
 pub fn decode(name: &str, i: &mut Instruction) -> Decode {
+    if name == "global_load_tr_b128" {
+        let to = i.operands.front().ok_or("no result")?.vgpr()?;
+        return Ok(sequence(vec![
+            decode("global_load_b128", i)?,
+            transpose_halves(to),
+        ]));
+    }
     let [space, action, shape] = name.splitn(3, '_').collect::<Vec<_>>()[..] else {
         return unknown(name);
     };
@@ -122,6 +129,22 @@ pub fn decode(name: &str, i: &mut Instruction) -> Decode {
         ])),
         _ => buffer(i, transfer, vector, offset as u32),
     }
+}
+
+/// Each eight lanes hold the rows of an 8 × 8 matrix of halves, and get its columns.
+fn transpose_halves(first: usize) -> Step {
+    each_half(move |wave, _, half| {
+        let loaded: [Row; 4] = from_fn(|word| wave.vgprs[half][first + word]);
+        let element = |lane: usize, row: usize| {
+            let column = lane % 8;
+            loaded[column / 2].0[lane - column + row] >> (column % 2 * 16) & 0xffff
+        };
+        for word in 0..4 {
+            let pair = |lane| element(lane, 2 * word) | element(lane, 2 * word + 1) << 16;
+            wave.vgprs[half][first + word] = Row(from_fn(pair));
+        }
+        Ok(())
+    })
 }
 
 fn each_half(

@@ -3,7 +3,9 @@
 
 mod checks;
 mod child;
+mod gemm;
 mod hip;
+mod hipblaslt;
 mod host_against_device;
 mod lanes;
 mod matrix;
