@@ -89,10 +89,10 @@ WAIT_UNLESS_FAULTY(use_early,
 WAIT_UNLESS_FAULTY(overwrite_early, "ds_read_b32 v40, %2\n", "v_mov_b32 v40, 0\n")
 WAIT_UNLESS_FAULTY(use_scalar_early, "s_load_dword s60, %0, 0\n", "v_mov_b32 v40, s60\n")
 
-#if defined(__GFX11__)
-// `v_mov_b16 v40.h, 0`, which not every assembler can spell.
+#if defined(__gfx1100__)
+// `v_mov_b16 v40.h, 0`. Not every assembler can spell it, nor every target's disassembler read it.
 #define WRITE_HIGH_HALF ".long 0x7f503880\n"
-#elif defined(__GFX12__)
+#elif defined(__GFX11__) || defined(__GFX12__)
 #define WRITE_HIGH_HALF "v_fma_mixhi_f16 v40, %2, %2, %2\n"
 #endif
 #ifdef WRITE_HIGH_HALF
