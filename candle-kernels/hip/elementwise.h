@@ -43,15 +43,14 @@ template <Unary OP, class T> DEVICE Wide<T> of_number(Wide<T> x, Wide<T> paramet
   else if constexpr (OP == Unary::Abs)
     return x > 0 || !is_signed<T> ? x : subtract(W(0), x);
   else if constexpr (OP == Unary::Relu)
-    // On the CPU, a NaN survives in just this type.
-    return x > 0 || (same<T, f8e4m3> && x != x) ? x : W(0);
+    return x <= 0 ? W(0) : x;
   else if constexpr (OP == Unary::Sign)
     return W(int(x > 0) - int(W(0) > x));
   else
     return of_float<OP, T>(x, parameter);
 }
 
-// Where the CPU panics: an integer over 0 is 0, and the lowest one over -1 wraps.
+// An integer over 0 is 0, and the lowest one over -1 wraps.
 template <class W> DEVICE W divide(W a, W b) {
   if constexpr (is_float<W>)
     return a / b;
@@ -59,14 +58,14 @@ template <class W> DEVICE W divide(W a, W b) {
     return b == 0 ? W(0) : is_signed<W> && b == W(-1) ? subtract(W(0), a) : W(a / b);
 }
 
-// Minimum and maximum keep the left operand when either is NaN, as the CPU does.
+// Minimum and maximum are NaN if either operand is.
 template <class W> DEVICE W arithmetic(Binary op, W a, W b) {
   switch (op) {
   case Binary::Add: return add(a, b);
   case Binary::Sub: return subtract(a, b);
   case Binary::Mul: return multiply(a, b);
   case Binary::Div: return divide(a, b);
-  case Binary::Minimum: return a > b ? b : a;
-  default: return a < b ? b : a;
+  case Binary::Minimum: return a > b || b != b ? b : a;
+  default: return a < b || b != b ? b : a;
   }
 }

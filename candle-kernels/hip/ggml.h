@@ -183,9 +183,10 @@ template <class U> DEVICE f32 weight(const Run &run, u32 word, u32 i) {
   return U::OFFSET ? fma(f32(byte), run.scale, run.offset) : f32((signed char)byte) * run.scale;
 }
 
-// `unit` is the one that holds the run.
-template <class U> DEVICE void store_as_halves(const U &unit, u32 run, f16 *to) {
+// Stores the run's weights times `gain`. `unit` is the one that holds the run.
+template <class U> DEVICE void store_as_halves(const U &unit, u32 run, f32 gain, f16 *to) {
   Run decoded = unit.run(U::unit_of(run), U::place_of(run));
+  decoded.scale *= gain, decoded.offset *= gain;
   UNROLL
   for (u32 first = 0; first < RUN; first += 8) {
     auto element = [&](u32 i) { return weight<U>(decoded, decoded.bytes[(first + i) / 4], i % 4); };

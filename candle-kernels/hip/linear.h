@@ -114,6 +114,7 @@ DEVICE void tiled_linear(const LinearArgs &args, u64 block, F weights) {
   BlockProduct<T, ROWS, GEMM_SIDE> product;
   product.run(LineStager<T, ROWS, ALIGNED>(line, 1, depth),
               weights(expert * args.columns + first_column, columns, k, depth), depth);
+  f32 without_gain = 1 / args.planes.gain;
   with_float_type(args.dst_type, [&](auto type) {
     using Out = decltype(type);
     product.for_each(end - first, columns, [&](u32 row) {
@@ -123,7 +124,7 @@ DEVICE void tiled_linear(const LinearArgs &args, u64 block, F weights) {
           typed<Out>(args.dst) + (u64(split) * args.slots + output) * args.columns + first_column;
       return [=](u32 column, f32 sum) {
         if (output != ~0u)
-          dst[column] = narrow<Out>(sum * factor);
+          dst[column] = narrow<Out>(sum * without_gain * factor);
       };
     });
   });

@@ -94,6 +94,7 @@ DEVICE void multiply_panel(const PanelArgs &args, u32 block) {
     for (u32 plane = 0; plane < 4; plane++)
       found.planes.starts[plane] =
           line < width ? +job.weights[0].starts[plane] : +job.weights[1].starts[plane];
+    found.planes.gain = line < width ? +job.weights[0].gain : +job.weights[1].gain;
     return found;
   };
   typename Product::Operands held = {{input, 1, args.depth}, {args.depth, weights}};
@@ -115,10 +116,11 @@ DEVICE void multiply_panel(const PanelArgs &args, u32 block) {
   if (line >= width || first_column + line >= job.columns)
     return;
   Values<2 * N> products;
+  f32 without_gain[2] = {1 / job.weights[0].gain, 1 / job.weights[1].gain};
   update(products, [&](u32 i) {
-    return i < N || job.paired
-               ? Product::total(shared, own_row(i % N), line + i / N * width) * scales[i % N]
-               : 0;
+    return i < N || job.paired ? Product::total(shared, own_row(i % N), line + i / N * width) *
+                                     without_gain[i / N] * scales[i % N]
+                               : 0;
   });
   Values<N> results = run_epilogue(job, args.dtype, products, terms);
   with_float_type(job.dst_type, [&](auto type) {

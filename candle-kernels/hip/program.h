@@ -20,14 +20,8 @@ template <u32 N> DEVICE void round_to(u32 dtype, Values<N> &x) {
 }
 
 template <u32 N> DEVICE void run_affine(const Step &step, Values<N> &x) {
-  f32 factor, addend;
-  with_float_type(step.dtype, [&](auto type) {
-    factor = widen(from_scalar<decltype(type)>(step.scalars[0]));
-    addend = widen(from_scalar<decltype(type)>(step.scalars[1]));
-  });
-  update(x, [&](u32 i) { return x[i] * factor; });
-  round_to(step.dtype, x);
-  update(x, [&](u32 i) { return x[i] + addend; });
+  f32 factor = from_scalar<f32>(step.scalars[0]), addend = from_scalar<f32>(step.scalars[1]);
+  update(x, [&](u32 i) { return x[i] * factor + addend; });
 }
 
 template <Unary OP, u32 N> DEVICE void run_function(const Step &step, Values<N> &x) {

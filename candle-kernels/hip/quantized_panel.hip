@@ -33,7 +33,7 @@ template <class U> struct QuantizedLines {
   DEVICE void place(f16 *slice) const {
     UNROLL
     for (u32 i = 0; i < COUNT; i++)
-      store_as_halves(units[i], run,
+      store_as_halves(units[i], run, lines[i].planes.gain,
                       slice + line(i) * (DEEP + PACKET<f16>)+thread_index() % PER_LINE * RUN);
   }
 };

@@ -17,7 +17,7 @@ template <class U> struct WeightStager {
   }
 
   DEVICE void place(f16 *slice) const {
-    store_as_halves(unit, run,
+    store_as_halves(unit, run, planes.gain,
                     slice + thread_index() / 2 * SLICE_PITCH<f16> + thread_index() % 2 * RUN);
   }
 };

@@ -28,12 +28,12 @@ template <class T> struct Total {
   }
 };
 
-// As on the CPU, the first of equals wins, and a NaN counts only if it is the first element.
+// The first of equals wins, and a NaN beats every number.
 template <bool MAX, class T> struct Extreme {
   Wide<T> value;
   u32 position;
 
-  static DEVICE bool beats(Wide<T> a, Wide<T> b) { return MAX ? a > b : a < b; }
+  static DEVICE bool beats(Wide<T> a, Wide<T> b) { return b == b && !(MAX ? a <= b : a >= b); }
   static DEVICE Extreme empty() { return {MAX ? lowest<Wide<T>>() : highest<Wide<T>>(), 0}; }
 
   DEVICE void take(Wide<T> x, u32 at) {
@@ -43,28 +43,19 @@ template <bool MAX, class T> struct Extreme {
   }
 
   DEVICE Extreme with(Extreme other) const {
-    bool better = beats(other.value, value) || (other.value == value && other.position < position);
+    bool better =
+        other.position < position ? !beats(value, other.value) : beats(other.value, value);
     return {better ? other.value : value, better ? other.position : position};
   }
 
   // `line` is the offset of the line's first element, and `first` the position of the chunk's.
   DEVICE void store(const ReduceArgs &args, u64 at, u64 line, u64 first, u64 step) const {
-    const T *src = typed<T>(args.src) + line;
-    Wide<T> head = widen(src[0]);
-    u64 winner = head != head ? 0 : first + position;
+    u64 winner = first + position;
     if (args.values)
-      typed<T>(args.values)[at] = narrow<T>(head != head ? head : stored_value());
+      typed<T>(args.values)[at] = narrow<T>(value);
     if (args.positions)
       typed<u32>(args.positions)[at] =
           args.carried ? typed<u32>(args.carried)[line + winner * step] : u32(winner);
-  }
-
-  // f8e4m3 has no infinity, so a chunk of NaNs would otherwise pass on a saturated number.
-  DEVICE Wide<T> stored_value() const {
-    if constexpr (same<T, f8e4m3>)
-      return value - value == 0 ? value : value - value;
-    else
-      return value;
   }
 };
 

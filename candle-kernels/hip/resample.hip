@@ -2,6 +2,7 @@
 // A thread works out one pixel's coordinates, and uses them in several planes.
 
 #include "convert.h"
+#include "elementwise.h"
 #include "prelude/index.h"
 
 // Coordinates are in f64, as on the CPU, so that both pick the same pixels.
@@ -35,7 +36,7 @@ DEVICE void pool(const ResampleArgs &args, u32 row, u32 column, F at,
       UNROLL
       for (u32 p = 0; p < RESAMPLE_PLANES; p++) {
         Sum x = at(p, i, j);
-        sums[p] = OP == Resample::Average ? add(sums[p], x) : sums[p] < x ? x : sums[p];
+        sums[p] = arithmetic(OP == Resample::Average ? Binary::Add : Binary::Maximum, sums[p], x);
       }
     }
   }

@@ -69,6 +69,42 @@ impl Format {
         }
     }
 
+    /// Where a block's scale and minimum are, each with the most that it is multiplied by.
+    fn factors(self) -> &'static [(usize, f32)] {
+        match self {
+            Self::Q4_0 => &[(0, 8.)],
+            Self::Q4_1 => &[(0, 15.), (2, 1.)],
+            Self::Q5_0 => &[(0, 16.)],
+            Self::Q5_1 => &[(0, 31.), (2, 1.)],
+            Self::Q8_0 | Self::Q8_1 | Self::Q8K => &[(0, 128.)],
+            Self::Q2K => &[(80, 15. * 3.), (82, 15.)],
+            Self::Q3K => &[(108, 32. * 4.)],
+            Self::Q4K => &[(0, 63. * 15.), (2, 63.)],
+            Self::Q5K => &[(0, 63. * 31.), (2, 63.)],
+            Self::Q6K => &[(208, 128. * 32.)],
+        }
+    }
+
+    /// No finite weight of `blocks`, which are as in a file, is larger than this.
+    pub fn weight_bound(self, blocks: &[u8]) -> f32 {
+        let blocks = blocks.chunks_exact(self.block_bytes());
+        // Without their signs, finite floats are ordered as their bits are.
+        let largest = |at: usize| match self {
+            Self::Q8K => {
+                let bits = |b: &[u8]| u32::from_le_bytes([b[0], b[1], b[2], b[3] & 0x7f]);
+                let finite = blocks.clone().map(bits).filter(|&bits| bits < 0x7f80_0000);
+                f32::from_bits(finite.max().unwrap_or(0))
+            }
+            _ => {
+                let bits = |b: &[u8]| u16::from_le_bytes([b[at], b[at + 1] & 0x7f]);
+                let finite = blocks.clone().map(bits).filter(|&bits| bits < 0x7c00);
+                half::f16::from_bits(finite.max().unwrap_or(0)).into()
+            }
+        };
+        let terms = self.factors().iter().map(|&(at, most)| largest(at) * most);
+        terms.sum()
+    }
+
     /// The weights whose low bits are in 16 bytes of the first plane.
     pub(crate) fn unit_weights(self) -> usize {
         self.block_weights() * 16 / self.fields()[0].len()

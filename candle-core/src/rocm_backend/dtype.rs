@@ -3,7 +3,6 @@
 use crate::scalar::Scalar;
 use crate::{CpuStorage, CpuStorageRef, DType, Error, Result};
 use float8::F8E4M3;
-use half::{bf16, f16};
 use rocm_backend::DType as Element;
 use std::borrow::Cow;
 use zerocopy::{FromBytes, IntoBytes};
@@ -54,19 +53,16 @@ pub fn bits(scalar: Scalar) -> u64 {
     }
 }
 
-/// An op's parameter is rounded to the tensor's type first, as on the CPU and on CUDA.
-pub fn rounded_bits(value: f64, element: Element) -> u64 {
+/// An op's parameter, in the type that the kernels compute `element` in.
+pub fn parameter_bits(value: f64, element: Element) -> u64 {
     bits(match element {
         Element::U8 => Scalar::U8(value as u8),
         Element::U32 => Scalar::U32(value as u32),
         Element::I16 => Scalar::I16(value as i16),
         Element::I32 => Scalar::I32(value as i32),
         Element::I64 => Scalar::I64(value as i64),
-        Element::BF16 => Scalar::BF16(bf16::from_f64(value)),
-        Element::F16 => Scalar::F16(f16::from_f64(value)),
-        Element::F32 => Scalar::F32(value as f32),
+        Element::F8E4M3 | Element::BF16 | Element::F16 | Element::F32 => Scalar::F32(value as f32),
         Element::F64 => Scalar::F64(value),
-        Element::F8E4M3 => Scalar::F8E4M3(F8E4M3::from_f64(value)),
     })
 }
 

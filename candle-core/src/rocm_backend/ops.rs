@@ -22,7 +22,7 @@ impl RocmStorage {
             Unary::Ceil | Unary::Floor | Unary::Round if self.dtype.is_int() => Kind::Copy,
             _ => Kind::Unary(
                 op,
-                parameters.map(|value| dtype::rounded_bits(value, src.dtype)),
+                parameters.map(|value| dtype::parameter_bits(value, src.dtype)),
             ),
         };
         self.device

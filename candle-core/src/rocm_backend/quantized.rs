@@ -100,10 +100,13 @@ impl QRocmStorage {
             dtype,
             device: device.clone(),
         };
-        let mut part = Vec::new();
+        let (mut part, mut bound) = (Vec::new(), 0f32);
         for (offset, bytes) in storage.parts() {
             part.resize(bytes, 0);
             reader.read_exact(&mut part)?;
+            if let Encoding::Blocks(format) = encoding(dtype) {
+                bound = bound.max(format.weight_bound(&part));
+            }
             let staged = device.backend().upload(&part)?;
             for (in_part, stored) in storage.places(&staged, offset) {
                 device.submit("load", Kind::Copy, [in_part], stored)?;
@@ -111,6 +114,7 @@ impl QRocmStorage {
             // So that the next part can take this one's memory.
             device.flush()?;
         }
+        storage.buffer.set_weight_bound(bound);
         Ok(storage)
     }
 

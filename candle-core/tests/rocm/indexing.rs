@@ -1,4 +1,4 @@
-//! Ops that take ids. An id type's maximum means "skip".
+//! Ops that take ids. An id type's maximum means "skip", unless it is a valid id.
 
 use crate::harness::judge::{close, equal, map, unless_both_refuse};
 use crate::harness::*;
@@ -19,7 +19,13 @@ fn draw_ids(case: &mut Case, dtype: DType, view: &View, bound: usize) -> Result<
     };
     let flat = Tensor::from_iter((0..view.flat_len()).map(&mut draw), &Device::Cpu)?;
     let mut ids = case.place(view, &flat.to_dtype(dtype)?)?;
-    ids.wide = map(&ids.wide, |id| if id == skip { i64::MAX } else { id })?;
+    ids.wide = map(&ids.wide, |id| {
+        if id == skip && bound <= skip as usize {
+            i64::MAX
+        } else {
+            id
+        }
+    })?;
     Ok(ids)
 }
 

@@ -1,8 +1,8 @@
 //! Ops of one operand, element by element.
 
-use crate::harness::judge::{cast, close, epsilon, equal, map, refused, rounded, within, zip};
+use crate::harness::judge::{close, equal, map, refused, rounded, zip};
 use crate::harness::*;
-use candle_core::{DType, Device, Result, Tensor};
+use candle_core::{Device, Result, Tensor};
 
 #[derive(Clone, Copy, Debug)]
 #[rustfmt::skip]
@@ -62,12 +62,7 @@ fn exact_float_functions() {
     for_all(&pairs(&ops, &ALL_FLOATS), 2, |case, (op, dtype)| {
         let dims = case.dims(0);
         let x = case.operand(dtype, &dims, Values::Extreme)?;
-        let want = match op {
-            // The CPU keeps a NaN in f8e4m3, and makes it zero in the other types.
-            Relu => x.wide.to_dtype(dtype)?.relu()?,
-            _ => op.apply(&x.wide)?,
-        };
-        equal(&op.apply(&x.gpu)?, dtype, &want)
+        equal(&op.apply(&x.gpu)?, dtype, &op.apply(&x.wide)?)
     });
 }
 
@@ -128,20 +123,19 @@ fn affine() {
             case.pick(&[0., -2., 5.3]),
         );
         case.note(format!("times {mul} plus {add}"));
-        let got = x.gpu.affine(mul, add)?;
-        let (mul, add) = (rounded(mul, dtype)?, rounded(add, dtype)?);
+        let got = x.gpu.affine(mul, add);
+        if dtype.is_int() && (mul.fract(), add.fract()) != (0., 0.) {
+            return refused(got, "cannot hold the scalar");
+        }
         if dtype.is_int() {
             let want = map(&x.wide, |x: i64| {
                 x.wrapping_mul(mul as i64).wrapping_add(add as i64)
             })?;
-            return equal(&got, dtype, &want);
+            return equal(&got?, dtype, &want);
         }
-        // The product may be rounded to the type before the sum, as on the CPU.
-        let product = x.wide.affine(mul, 0.)?;
-        let noise = product.affine(epsilon(dtype), 0.)?;
-        let stored = cast(&product.to_dtype(dtype)?, DType::F64)?;
-        within(&got, dtype, &product.affine(1., add)?, &noise)
-            .or_else(|_| equal(&got, dtype, &stored.affine(1., add)?))
+        let product = x.wide.affine(rounded(mul, dtype)?, 0.)?;
+        let want = product.affine(1., rounded(add, dtype)?)?;
+        close(&got?, dtype, &want, &product)
     });
 }
 

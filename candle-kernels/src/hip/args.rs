@@ -305,7 +305,11 @@ shared! {
 
     /// The fields of a quantized tensor's blocks, each an array of its own. Unquantized weights
     /// are the first.
-    struct Planes { starts: [Address; 4], }
+    struct Planes {
+        starts: [Address; 4],
+        /// A power of two that brings block-quantized weights into the normal range of f16.
+        gain: f32,
+    }
 
     /// Counts halves of runs of 16 weights. `ids`, which may be null, pick rows.
     struct DequantizeArgs {

@@ -8,6 +8,14 @@ use candle_kernels::hip::table;
 
 const WEIGHTS_A_THREAD: usize = 8;
 
+/// Puts the largest weight between 2^14 and 2^15. Small weights would otherwise be subnormal in
+/// f16, where they lose their digits and gfx90a's matrix cores take them for zero.
+fn gain(bound: f32) -> f32 {
+    const MAX_EXPONENT: f32 = 100.;
+    let exponent = 14. - bound.log2().floor();
+    exponent.clamp(-MAX_EXPONENT, MAX_EXPONENT).exp2()
+}
+
 pub fn planes(format: Option<Format>, weights: &View) -> Result<Planes> {
     let mut starts = [weights.address()?; 4];
     let offsets = format
@@ -17,7 +25,8 @@ pub fn planes(format: Option<Format>, weights: &View) -> Result<Planes> {
         .iter_mut()
         .zip(offsets)
         .for_each(|(start, offset)| start.0 += offset as u64);
-    Ok(Planes { starts })
+    let gain = format.map_or(1., |_| gain(weights.buffer.weight_bound()));
+    Ok(Planes { starts, gain })
 }
 
 impl Launcher<'_> {

@@ -91,6 +91,10 @@ impl Launcher<'_> {
             experts: routing.first().map(|view| &**view),
             args,
         };
+        // The caller's slots may leave rows out, which must not show what the memory held before.
+        if routing.len() > 1 {
+            self.fill(0, dst)?;
+        }
         let few = if routing.is_empty() {
             MOST_ROWS
         } else {

@@ -101,6 +101,9 @@ impl Launcher<'_> {
         let split_depth = depth.div_ceil(splits).next_multiple_of(SPLIT_UNIT);
         let splits = depth.div_ceil(split_depth);
         let partial = (splits > 1).then(|| self.scratch(DType::F32, &[splits, slots, columns]));
+        if let Some(partial) = partial.as_ref().filter(|_| args.routing.tokens.0 != 0) {
+            self.fill(0, partial)?;
+        }
         let sums = partial.as_ref().unwrap_or(dst);
         let args = LinearArgs {
             dst: sums.address()?,

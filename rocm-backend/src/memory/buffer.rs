@@ -25,6 +25,8 @@ struct Slot {
     filled: AtomicBool,
     /// Whether a caller has its address.
     exposed: AtomicBool,
+    /// If it holds quantized blocks, a bound on their finite weights.
+    weight_bound: OnceLock<f32>,
     /// Why it does not hold what it should.
     failure: OnceLock<Arc<Error>>,
 }
@@ -38,12 +40,17 @@ impl Buffer {
             block: OnceLock::new(),
             filled: AtomicBool::new(false),
             exposed: AtomicBool::new(false),
+            weight_bound: OnceLock::new(),
             failure: OnceLock::new(),
         })))
     }
 
     pub fn bytes(&self) -> usize {
         self.0.bytes()
+    }
+
+    pub fn set_weight_bound(&self, bound: f32) {
+        self.0 .0.weight_bound.get_or_init(|| bound);
     }
 
     pub(crate) fn handle(&self) -> &Handle {
@@ -76,6 +83,10 @@ impl Handle {
 
     pub fn is_filled(&self) -> bool {
         self.0.filled.load(Ordering::Relaxed)
+    }
+
+    pub fn weight_bound(&self) -> f32 {
+        self.0.weight_bound.get().copied().unwrap_or_default()
     }
 
     pub fn mark_failed(&self, why: &Arc<Error>) {

@@ -76,9 +76,12 @@ pub fn total(values: &[f64]) -> f64 {
     }
 }
 
-/// Scalar arguments are rounded to the tensor's type before use.
+/// Scalar arguments are rounded to the working type before use.
 pub fn rounded(scalar: f64, dtype: DType) -> Result<f64> {
-    Ok(elements(&Tensor::new(scalar, &Device::Cpu)?.to_dtype(dtype)?)?[0])
+    Ok(match dtype {
+        DType::F64 => scalar,
+        _ => (scalar as f32).into(),
+    })
 }
 
 fn same_kind(got: &Tensor, dtype: DType, want: &Tensor) -> Result<()> {

@@ -208,3 +208,21 @@ fn operands_that_do_not_fit_are_refused() {
         )
     });
 }
+
+/// In f16 these weights are subnormal, which gfx90a's matrix cores take for zero.
+#[test]
+fn small_weights_do_not_vanish() -> Result<()> {
+    let weights = Tensor::full(3e-5f32, (16, 32), &Device::Cpu)?;
+    let weights = candle_core::quantized::QTensor::quantize_onto(&weights, GgmlDType::Q8_0, gpu())?;
+    let layer = QMatMul::QTensor(weights.into());
+    for rows in [1, 16, 200] {
+        let sums = layer.forward(&Tensor::ones((rows, 32), DType::F32, gpu())?)?;
+        let sums = sums.flatten_all()?.to_vec1::<f32>()?;
+        ensure!(
+            sums.iter().all(|sum| (sum - 0.00097).abs() < 2e-6),
+            "{rows} rows: {}",
+            sums[0]
+        );
+    }
+    Ok(())
+}

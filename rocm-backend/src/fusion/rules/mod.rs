@@ -14,7 +14,8 @@ mod softmax;
 mod spelled;
 
 use super::Window;
-use crate::{DType, Kind, Op, Unary};
+use crate::op::is_chainable;
+use crate::{Kind, Op, Unary};
 
 type Rule = fn(&mut Window, usize) -> Option<()>;
 
@@ -58,13 +59,7 @@ fn affine(op: &Op) -> Option<[f32; 2]> {
     let Kind::Unary(Unary::Affine, scalars) = op.kind else {
         return None;
     };
-    let value: fn(u64) -> f32 = match op.output.dtype {
-        DType::F32 => |bits| f32::from_bits(bits as u32),
-        DType::F16 => |bits| half::f16::from_bits(bits as u16).into(),
-        DType::BF16 => |bits| half::bf16::from_bits(bits as u16).into(),
-        _ => return None,
-    };
-    Some(scalars.map(value))
+    is_chainable(&op.output).then(|| scalars.map(|bits| f32::from_bits(bits as u32)))
 }
 
 /// The factor, if the op only multiplies by a positive number.
