@@ -2,10 +2,19 @@
 
 include!(concat!(env!("OUT_DIR"), "/upstream/src/lib.rs"));
 
+mod composite;
+mod cpu_precision;
+#[cfg(not(target_arch = "wasm32"))]
+mod gguf_pretokenizer;
+mod gguf_split;
+mod gradients;
+mod lfs;
+mod operands;
 #[cfg(feature = "rocm")]
 pub mod rocm_backend;
 mod rocm_device;
 mod rocm_test_case;
+mod scalar_operand;
 
 #[cfg(feature = "rocm")]
 pub use crate::rocm_backend::{RocmDevice, RocmError, RocmStorage};

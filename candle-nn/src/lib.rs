@@ -2,6 +2,7 @@
 
 include!(concat!(env!("OUT_DIR"), "/upstream/src/lib.rs"));
 
+mod precision;
 #[cfg(feature = "rocm")]
 mod rocm;
 #[cfg(feature = "rocm")]

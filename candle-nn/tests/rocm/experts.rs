@@ -190,3 +190,23 @@ fn weights_on_the_cpu_are_refused() {
         )
     });
 }
+
+#[test]
+fn a_row_that_no_slot_names_is_zeros() -> Result<()> {
+    let device = &own_gpu();
+    for prefill in [false, true] {
+        let x = Tensor::ones((2, 32), DType::F16, device)?;
+        let weights = Tensor::ones((1, 8, 32), DType::F16, device)?;
+        let ids = Tensor::zeros(2, DType::U32, device)?;
+        // Its memory is free for the result to take.
+        Tensor::full(half::f16::from_f32(7.), (2, 8), device)?
+            .contiguous()?
+            .to_vec2::<half::f16>()?;
+        let rows = moe_gemm(&x, &weights, &None, &ids, &ids, 1, prefill)?;
+        assert_eq!(
+            rows.to_dtype(DType::F32)?.to_vec2::<f32>()?,
+            [[32.; 8], [0.; 8]]
+        );
+    }
+    Ok(())
+}
