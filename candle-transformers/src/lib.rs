@@ -1,6 +1,15 @@
-//! Candle's models. With the `rocm` feature they run on `Device::Rocm` as they are.
+//! Candle's models. With the `rocm` feature they run on `Device::Rocm`.
 
 include!(concat!(env!("OUT_DIR"), "/upstream/src/lib.rs"));
+
+mod attention;
+mod bicubic;
+mod config;
+mod gguf;
+mod mrope;
+mod recurrent;
+mod relative_position;
+mod rope;
 
 // A crate may not name by path a macro that it exports from included code. So our patch exports
 // this one under another name, and it gets its own back here.
