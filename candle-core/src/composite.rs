@@ -164,6 +164,14 @@ pub(crate) fn arange<T: WithDType>(start: T, end: T, step: T) -> Result<Vec<T>> 
             _ => T::from_f64(first + index as f64 * stride),
         });
     }
+    // Rounded operands can make the count one too many. In a half type, earlier values reach `end` too.
+    if matches!(T::DTYPE, DType::F32 | DType::F64) {
+        if let [.., before, last] = values[..] {
+            if before != last && (last.to_f64() - end.to_f64()) * stride >= 0. {
+                values.pop();
+            }
+        }
+    }
     Ok(values)
 }
 

@@ -1,7 +1,7 @@
 //! GGUF models in several files, as `llama-gguf-split` writes them: `NAME-00001-of-00003.gguf`.
 
 use crate::quantized::gguf_file::{Content, TensorInfo, Value};
-use crate::{bail, Context, Error, Result};
+use crate::{bail, Error, Result};
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
@@ -103,10 +103,10 @@ fn part_path(given: &Path, index: u64, count: u64) -> Result<PathBuf> {
     let ending = format!("-of-{count:05}.gguf");
     let name = given.file_name().and_then(|name| name.to_str());
     let stem = name.and_then(|name| name.strip_suffix(&ending)?.rsplit_once('-'));
-    let (stem, _) = stem.with_context(|| {
+    let Some((stem, _)) = stem else {
         let given = given.display();
-        format!("{given} is a part of a split model, so its name must end as in -00001{ending}")
-    })?;
+        bail!("{given} is a part of a split model, so its name must end as in -00001{ending}")
+    };
     Ok(given.with_file_name(format!("{stem}-{:05}{ending}", index + 1)))
 }
 

@@ -92,6 +92,22 @@ fn running_sums(device: &Device) -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn a_range_stops_before_its_end() -> Result<()> {
+    for (end, step, count) in [
+        (0.3f32, 0.1, 3),
+        (0.6, 0.2, 3),
+        (1., 0.01, 100),
+        (-0.3, -0.1, 3),
+    ] {
+        assert_eq!(
+            Tensor::arange_step(0., end, step, &Device::Cpu)?.elem_count(),
+            count
+        );
+    }
+    Ok(())
+}
+
 test_device!(
     transposed_batch,
     transposed_batch_cpu,

@@ -5,6 +5,7 @@ include!(concat!(env!("OUT_DIR"), "/upstream/src/lib.rs"));
 mod attention;
 mod bicubic;
 mod config;
+mod gemma4_small;
 mod gguf;
 mod mrope;
 mod recurrent;

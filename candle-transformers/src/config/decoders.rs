@@ -1,6 +1,7 @@
 //! The settings of decoders and state-space models.
 
 use super::{reads_transformers, Checked, Settings};
+use crate::gemma4_small::REUSES_KEYS;
 use crate::models::*;
 use serde_json::{json, Value};
 
@@ -182,8 +183,15 @@ fn gemma3(s: &mut Settings) -> Checked {
 }
 
 fn gemma4(s: &mut Settings) -> Checked {
-    s.only("hidden_size_per_layer_input", 0)?;
-    s.only("num_kv_shared_layers", 0)?;
+    let reusing = s.size("num_kv_shared_layers").unwrap_or(0) as usize;
+    if let Some(Value::Array(layers)) = s.0.get_mut("layer_types") {
+        for kind in layers.iter_mut().rev().take(reusing) {
+            *kind = json!(format!(
+                "{}{REUSES_KEYS}",
+                kind.as_str().unwrap_or_default()
+            ));
+        }
+    }
     s.only("use_bidirectional_attention", "vision")?;
     s.off(&["enable_moe_block"])?;
     let rope = s.get("rope_parameters").cloned().unwrap_or_default();
@@ -347,7 +355,13 @@ fn mamba2(s: &mut Settings) -> Checked {
         s.fill("pad_vocab_size_multiple", 1);
     }
     let limits = s.get("time_step_limit").and_then(Value::as_array);
-    if limits.is_some_and(|limits| limits.iter().any(|limit| limit.as_f64() > Some(0.))) {
+    // JSON has no infinity, so readers put a vast number in its place.
+    let binds = |limit: &Value| {
+        limit
+            .as_f64()
+            .is_some_and(|limit| limit > 0. && limit < 1e30)
+    };
+    if limits.is_some_and(|limits| limits.iter().any(binds)) {
         return Err("time_step_limit is not supported by this model".into());
     }
     state_space(s)

@@ -7,6 +7,7 @@
 mod decoders;
 mod others;
 
+use crate::rope::MAX_POSITIONS;
 use candle_nn::VarBuilder;
 use serde_json::{json, Map, Value};
 
@@ -94,6 +95,11 @@ impl Settings {
         for key in ["num_hidden_layers", "num_layers", "n_layer"] {
             if self.size(key) > Some(MAX_LAYERS) {
                 return Err(format!("{key} is past the limit of {MAX_LAYERS}"));
+            }
+        }
+        for key in ["max_position_embeddings", "n_positions", "seq_length"] {
+            if self.size(key) > Some(MAX_POSITIONS as u64) {
+                return Err(format!("{key} is past the limit of {MAX_POSITIONS}"));
             }
         }
         match (

@@ -7,8 +7,11 @@ use serde_json::{json, Value};
 
 reads_transformers! {
     bert::Config => bert;
+    llava::config::HFLLaVATextConfig => llava;
+    llava::config::LLaVAConfig => llava;
     modernbert::Config => modernbert;
     nomic_bert::Config => nomic_bert;
+    paddleocr_vl::config::Config => paddleocr_vl;
     paligemma::Config => paligemma;
     pixtral::vision_model::Config => pixtral_vision;
     quantized_t5::Config => t5;
@@ -19,6 +22,23 @@ reads_transformers! {
     whisper::Config => whisper;
     xlm_roberta::Config => bert;
     z_image::text_encoder::TextEncoderConfig => whole_rope;
+}
+
+/// `remote` takes the trait from a config that derives it, as it does `Deserialize`.
+macro_rules! writes_as_derived {
+    ($($config:ty),*) => {$(
+        impl serde::Serialize for $config {
+            fn serialize<S: serde::Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
+                <$config>::serialize(self, output)
+            }
+        }
+    )*};
+}
+writes_as_derived!(llava::config::HFLLaVATextConfig, llava::config::LLaVAConfig);
+
+fn llava(s: &mut Settings) -> Checked {
+    s.fill_from("torch_dtype", "dtype");
+    whole_rope(s)
 }
 
 fn bert(s: &mut Settings) -> Checked {
@@ -46,8 +66,12 @@ fn modernbert(s: &mut Settings) -> Checked {
         }
     }
     s.only("hidden_activation", "gelu")?;
-    s.only("classifier_activation", "gelu")?;
-    s.off(&["attention_bias", "mlp_bias", "norm_bias", "classifier_bias"])
+    // A bare encoder's files have no head for these to be about.
+    if s.get("architectures") != Some(&json!(["ModernBertModel"])) {
+        s.only("classifier_activation", "gelu")?;
+        s.off(&["classifier_bias"])?;
+    }
+    s.off(&["attention_bias", "mlp_bias", "norm_bias"])
 }
 
 fn nomic_bert(s: &mut Settings) -> Checked {
@@ -84,6 +108,18 @@ fn whisper(s: &mut Settings) -> Checked {
     s.fill("suppress_tokens", json!([]));
     s.only("activation_function", "gelu")?;
     s.off(&["scale_embedding"])
+}
+
+fn paddleocr_vl(s: &mut Settings) -> Checked {
+    if let Some(Value::Object(text)) = s.0.remove("text_config") {
+        for (key, value) in text {
+            s.fill(&key, value);
+        }
+    }
+    let rope = s.get("rope_scaling").or(s.get("rope_parameters")).cloned();
+    s.rope(&["mrope"])?;
+    s.set("rope_scaling", rope);
+    Ok(())
 }
 
 fn paligemma(s: &mut Settings) -> Checked {
