@@ -1,4 +1,4 @@
-.PHONY: run gguf example dist build-docker build-cpu lint
+.PHONY: run gguf example dist build-docker build-cpu lint references
 .PHONY: test test-all test-amdclang test-examples test-fork test-models test-rocm7 test-targets
 
 TARGETS := gfx1100 gfx90a
@@ -40,7 +40,10 @@ build-cpu:
 	cargo build --package candle-core --package candle-nn --package candle-transformers
 
 test-models:
-	cargo xtask test-models
+	cargo xtask test-models --arch $(ARCH_LIST)
+
+references:
+	cargo xtask references
 
 test-examples:
 	cargo xtask test-examples

@@ -4,9 +4,12 @@ mod bench;
 mod check;
 mod child;
 mod doctor;
+mod gguf;
 mod launch_gap;
 mod privacy;
+mod render;
 mod report;
+mod run;
 
 use candle_core::Device;
 use clap::Parser;
@@ -15,6 +18,10 @@ use std::process::ExitCode;
 #[derive(Parser)]
 #[command(version, about)]
 enum Command {
+    /// Stream greedy text from a Llama model on an AMD GPU
+    Run(run::Options),
+    /// Quantize a Llama model into one GGUF file
+    Gguf(gguf::Options),
     /// Show ROCm's libraries and the GPUs, and the cure for each problem
     Doctor(doctor::Options),
     /// Compare every family of ops on a GPU with the CPU, and write a report
@@ -29,13 +36,22 @@ enum Command {
     /// A part of `report`
     #[command(hide = true)]
     LaunchGap(launch_gap::Options),
+    /// A part of `run`
+    #[command(hide = true)]
+    Render,
 }
 
 fn main() -> ExitCode {
     let command = Command::parse();
-    // A report's errors are about its file, and those of the others may be pasted.
-    let is_pasted = !matches!(command, Command::Report(_));
+    // These commands' errors are about the user's files, and those of the others may be pasted.
+    let is_pasted = !matches!(
+        command,
+        Command::Report(_) | Command::Run(_) | Command::Gguf(_)
+    );
     let outcome = match command {
+        Command::Run(options) => run::run(options),
+        Command::Gguf(options) => gguf::run(&options),
+        Command::Render => render::run(),
         Command::Doctor(options) => doctor::run(&options),
         Command::Check(options) => check::run(&options),
         Command::Report(options) => report::run(&options),

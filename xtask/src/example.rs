@@ -1,9 +1,9 @@
 //! `make example` and `make test-examples`: upstream's examples, built with `rocm`.
 
-use crate::demo::{announce, exit_on_failure, has_gpu};
 use crate::fork::cargo_toml::{strings, Manifest};
 use crate::overlay::workbench;
 use crate::process::{cargo, simulated};
+use crate::run::{announce, exit_on_failure, has_gpu};
 use anyhow::{bail, ensure, Context, Result};
 use candle_overlay::Upstream;
 use std::collections::{BTreeMap, BTreeSet};

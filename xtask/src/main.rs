@@ -2,15 +2,16 @@
 
 mod bindings;
 mod bundle;
-mod demo;
 mod example;
 mod fork;
+mod judge;
 mod kernels;
 mod overlay;
 mod paths;
 mod process;
 mod rebase;
 mod rocm_root;
+mod run;
 mod sim;
 mod worker;
 
@@ -37,11 +38,16 @@ enum Task {
     /// Check that Candle's examples compile with `rocm`
     TestExamples,
     /// Stream text from a Llama model on the AMD GPU, or on the simulator if there is none
-    Run(demo::Args),
+    Run(run::Args),
     /// Quantize a Llama model into a GGUF file
-    Gguf(demo::ConvertArgs),
-    /// Download four models, and compare them on Device::Rocm with the CPU
-    TestModels,
+    Gguf(run::ConvertArgs),
+    /// Hold every model to its reference on Device::Rocm, and write the tables of docs/models.md
+    TestModels(judge::Args),
+    /// Write the judge's stored answers again, with PyTorch
+    References {
+        /// Only the cases whose names start with one of these
+        names: Vec<String>,
+    },
     /// Build and run a crate outside the checkout that patches Candle with ours
     TestWorker(rocm_root::Release),
     /// Check upstream's CUDA kernels against our op table, and write docs/parity.md
@@ -62,9 +68,10 @@ fn main() -> anyhow::Result<()> {
         Task::Rebase(args) => rebase::run(args),
         Task::Example(args) => example::run(args),
         Task::TestExamples => example::check_all(),
-        Task::Run(args) => demo::run(args),
-        Task::Gguf(args) => demo::convert(args),
-        Task::TestModels => demo::test_models(),
+        Task::Run(args) => run::run(args),
+        Task::Gguf(args) => run::convert(args),
+        Task::TestModels(args) => judge::test_models(args),
+        Task::References { names } => judge::references(&names),
         Task::TestWorker(release) => worker::run(release),
         Task::Kernels(args) => kernels::run(args),
         Task::Bindings => bindings::run(),

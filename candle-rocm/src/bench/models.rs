@@ -1,4 +1,4 @@
-//! candle-transformers' models, unedited, with random weights.
+//! candle-transformers' models, with random weights.
 
 use super::cases::{Case, Group, Op};
 use super::model_file::{model_file, Decoder};

@@ -6,6 +6,7 @@ mod doctor;
 mod installs;
 mod kernel_cache;
 mod report;
+mod run;
 mod trace;
 
 use serde_json::Value;

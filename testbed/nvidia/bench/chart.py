@@ -34,7 +34,7 @@ def main(saved: Path) -> None:
         'font-family="sans-serif" font-size="13">',
     )
     print('<rect width="100%" height="100%" fill="white"/>')
-    title = f"Speed of unedited models on an {reports['torch']['device']}, through the bridge"
+    title = f"Speed of Candle's models on an {reports['torch']['device']}, through the bridge"
     print(text(WIDTH / 2, 24, title, "middle"))
     for row, (label, speedup) in enumerate(speedups.items()):
         y, length = TOP + ROW * row, speedup * unit

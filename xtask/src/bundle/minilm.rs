@@ -2,15 +2,21 @@
 
 use super::execute;
 use super::folder::{Content, Folder};
-use crate::demo::fetch;
-use crate::paths::testbed_cache;
+use crate::paths::{checkout, testbed_cache};
+use crate::process::{cargo, stdout};
 use anyhow::Result;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 pub fn add_model(bundle: &mut Folder, minilm: &Path) -> Result<()> {
-    let model = PathBuf::from(fetch("sentence-transformers/all-MiniLM-L6-v2")?);
+    let mut download = cargo();
+    download
+        .current_dir(checkout())
+        .args(["run", "--package=model-files", "--example=download"]);
+    let model = PathBuf::from(stdout(
+        download.arg("sentence-transformers/all-MiniLM-L6-v2"),
+    )?);
     for name in ["config.json", "tokenizer.json"] {
         bundle.add(
             &format!("data/minilm/{name}"),

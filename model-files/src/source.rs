@@ -1,0 +1,62 @@
+//! A model in either of the forms that `candle-rocm run` takes.
+
+use crate::chat::Template;
+use crate::folder::ModelFolder;
+use crate::gguf::GgufFile;
+use crate::llama::Generator;
+use anyhow::{ensure, Context, Result};
+use candle_core::{DType, Device};
+use std::path::{Path, PathBuf};
+use tokenizers::Tokenizer;
+
+pub enum Source {
+    Folder(ModelFolder),
+    Gguf(GgufFile),
+}
+
+/// The path of a model that is one, or else of its download.
+pub fn locate(model: &Path) -> Result<PathBuf> {
+    if model.exists() {
+        return Ok(model.to_owned());
+    }
+    let name = model.to_string_lossy();
+    ensure!(!name.ends_with(".gguf"), "there is no file {name}");
+    crate::hub::download(&name)
+        .with_context(|| format!("`{name}` is not a folder, and cannot be downloaded"))
+}
+
+impl Source {
+    pub fn open(path: &Path) -> Result<Self> {
+        if path.is_dir() {
+            return Ok(Self::Folder(ModelFolder(path.to_owned())));
+        }
+        GgufFile::open(path).map(Self::Gguf)
+    }
+
+    pub fn tokenizer(&self) -> Result<Tokenizer> {
+        match self {
+            Self::Folder(folder) => folder.tokenizer(),
+            Self::Gguf(file) => file.tokenizer(),
+        }
+    }
+
+    pub fn template(&self, tokenizer: &Tokenizer) -> Result<Option<Template>> {
+        match self {
+            Self::Folder(folder) => folder.template(),
+            Self::Gguf(file) => file.template(tokenizer),
+        }
+    }
+
+    pub fn load(&self, dtype: DType, device: &Device) -> Result<Generator> {
+        match self {
+            Self::Folder(folder) => Generator::load(folder, dtype, device),
+            Self::Gguf(file) => {
+                ensure!(
+                    dtype == DType::F32,
+                    "Candle's quantized Llama computes in f32 only"
+                );
+                Generator::load_gguf(file, device)
+            }
+        }
+    }
+}

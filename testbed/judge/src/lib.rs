@@ -1,0 +1,20 @@
+//! Holds Candle's models and ops to answers that share no code with it. The Python in `reference`
+//! wrote those answers, and docs/models.md describes the method.
+
+mod case;
+mod gguf;
+mod models;
+pub mod ops;
+pub mod page;
+mod seeded;
+mod stored;
+mod trial;
+mod verdict;
+
+pub use case::Case;
+pub use trial::Trial;
+pub use verdict::Verdict;
+
+use candle_core::DType;
+
+pub const DTYPES: [DType; 3] = [DType::F32, DType::F16, DType::BF16];

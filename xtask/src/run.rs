@@ -1,0 +1,151 @@
+//! `make run` and `make gguf`: the commands of `candle-rocm`, on a GPU or the simulator.
+
+use crate::paths::checkout;
+use crate::process::{cargo, simulated};
+use anyhow::{ensure, Result};
+use clap::builder::{ArgAction, BoolishValueParser};
+use std::path::{self, Path, PathBuf};
+use std::process::{self, Command, ExitStatus};
+
+const SMOLLM2: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+const BUILD: [&str; 2] = ["--release", "--package=candle-rocm"];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A Llama model: OWNER/NAME on huggingface.co, a folder, or a GGUF file
+    #[arg(long, default_value = SMOLLM2)]
+    model: String,
+    #[arg(long, allow_hyphen_values = true)]
+    prompt: Option<String>,
+    /// The most tokens to generate [default: 256, or 16 on the simulator]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
+    tokens: Option<u32>,
+    #[arg(long, default_value = "f32", value_parser = ["f32", "f16", "bf16"])]
+    dtype: String,
+    /// Generate on the CPU as well, and fail if a token differs
+    #[arg(long, value_name = "YES", value_parser = BoolishValueParser::new(), action = ArgAction::Set)]
+    #[arg(default_value = "no", num_args = 0..=1, require_equals = true, default_missing_value = "yes")]
+    compare: bool,
+    /// Run on this simulated target, even if there is a GPU
+    #[arg(long, value_name = "TARGET")]
+    simulate: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct ConvertArgs {
+    /// A Llama model: OWNER/NAME on huggingface.co, or a folder
+    #[arg(long, default_value = SMOLLM2)]
+    model: String,
+    /// The type of the matrices, such as q4_0 or q6k
+    #[arg(long = "type", value_name = "TYPE", default_value = "q8_0")]
+    dtype: String,
+    /// The file to write, which must not exist
+    #[arg(long)]
+    output: PathBuf,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let on_gpu = args.simulate.is_none() && has_gpu()?;
+    announce(on_gpu);
+    let mut command = launcher(on_gpu, args.simulate.as_deref())?;
+    command.args(["run", "--dtype", &args.dtype]);
+    command.args(args.prompt.map(|prompt| format!("--prompt={prompt}")));
+    let tokens = args.tokens.or((!on_gpu).then_some(16));
+    command.args(tokens.map(|tokens| format!("--tokens={tokens}")));
+    command.args(args.compare.then_some("--compare"));
+    command.args(["--", &args.model]);
+    exit_on_failure(command.status()?);
+    Ok(())
+}
+
+/// It needs no GPU, but is started as `run` is, so that the two share one build.
+pub fn convert(args: ConvertArgs) -> Result<()> {
+    // The converter checks again, but only after a build.
+    let output = path::absolute(args.output)?;
+    let (name, folder) = (output.display(), output.parent().unwrap_or(&output));
+    ensure!(
+        folder.is_dir(),
+        "cannot write {name}: its folder does not exist"
+    );
+    ensure!(!output.exists(), "cannot write {name}: it exists already");
+
+    let mut command = launcher(has_gpu()?, None)?;
+    command.args(["gguf", "--type", &args.dtype]);
+    command
+        .arg("--output")
+        .arg(output)
+        .args(["--", &args.model]);
+    exit_on_failure(command.status()?);
+    Ok(())
+}
+
+pub fn announce(on_gpu: bool) {
+    if on_gpu {
+        eprintln!("Running on this machine's AMD GPU.");
+    } else {
+        eprintln!(
+            "Running on the simulator, not on an AMD GPU. Its speed says nothing of a GPU's."
+        );
+    }
+}
+
+/// Runs in the user's folder, where the paths in their arguments start.
+fn launcher(on_gpu: bool, target: Option<&str>) -> Result<Command> {
+    let mut command = cargo();
+    if !on_gpu {
+        let arch = target.into_iter().flat_map(|target| ["--arch", target]);
+        command = simulated(&Vec::from_iter(arch.chain(["--no-checks"])))?;
+        command.arg(cargo().get_program());
+    }
+    command.arg("run").args(BUILD).arg("--manifest-path");
+    command.arg(checkout().join("Cargo.toml")).arg("--");
+    Ok(command)
+}
+
+/// A driver alone is not enough, so the program is asked to open the GPU. If it cannot, it says why.
+pub fn has_gpu() -> Result<bool> {
+    // Linux's driver, and WSL's.
+    if !["/dev/kfd", "/dev/dxg"]
+        .iter()
+        .any(|node| Path::new(node).exists())
+    {
+        return Ok(false);
+    }
+    Ok(launcher(true, None)?
+        .args(["run", "--probe"])
+        .status()?
+        .success())
+}
+
+/// The program has already said what went wrong.
+pub fn exit_on_failure(status: ExitStatus) {
+    if !status.success() {
+        process::exit(status.code().unwrap_or(1));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::Task;
+    use clap::Parser;
+
+    #[test]
+    fn compare_takes_the_usual_words_for_yes_and_no() {
+        let compares = |option| match Task::try_parse_from(["xtask", "run", option]) {
+            Ok(Task::Run(args)) => Some(args.compare),
+            _ => None,
+        };
+        for yes in ["--compare", "--compare=1", "--compare=yes"] {
+            assert_eq!(compares(yes), Some(true), "{yes}");
+        }
+        for no in [
+            "--tokens=1",
+            "--compare=0",
+            "--compare=no",
+            "--compare=False",
+        ] {
+            assert_eq!(compares(no), Some(false), "{no}");
+        }
+        assert_eq!(compares("--compare=perhaps"), None);
+    }
+}
