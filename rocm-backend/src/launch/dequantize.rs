@@ -12,6 +12,10 @@ const WEIGHTS_A_THREAD: usize = 8;
 /// f16, where they lose their digits and gfx90a's matrix cores take them for zero.
 fn gain(bound: f32) -> f32 {
     const MAX_EXPONENT: f32 = 100.;
+    // Nobody gave a bound, or the weights are all zero.
+    if bound == 0. {
+        return 1.;
+    }
     let exponent = 14. - bound.log2().floor();
     exponent.clamp(-MAX_EXPONENT, MAX_EXPONENT).exp2()
 }
