@@ -71,7 +71,7 @@ test-amdclang:
 		>target/amdclang.log 2>&1; status=$$?; cat target/amdclang.log; exit $$status
 	grep -q 'kernels embedded' target/amdclang.log && ! grep 'first used' target/amdclang.log
 
-# One build serves all the targets. The imatrix tests take minutes and use no GPU: they run once.
+# One build serves all the targets. Tests that take minutes and use no GPU run once.
 test-targets: export CANDLE_ROCM_ARCH = $(ARCH_LIST)
 test-targets: export CANDLE_ROCM_ALLOCATOR = exact
 test-targets:
@@ -80,7 +80,7 @@ test-targets:
 		echo "== $$target"; \
 		cargo xtask sim --arch $$target --audit -- \
 			cargo test --workspace --features rocm -- $$once; \
-		once="--skip quantized_tests::imatrix_"; \
+		once="--skip quantized_tests::imatrix_ --skip models_on_the_cpu"; \
 	done
 	CANDLE_ROCM_ALLOCATOR=caching $(SIMULATED_TEST) --test rocm_ops --test rocm_quantized \
 		--test rocm_fusion -- reuse programs:: models::
