@@ -42,8 +42,8 @@ def add_vocabulary(writer: Any, tokenizer: Any, kind: str) -> None:
     writer.add_token_list(tokens)
     writer.add_token_types(types)
     writer.add_token_merges([" ".join(pair) for pair in merges])
-    writer.add_eos_token_id(tokenizer.eos_token_id)
     if tokenizer.chat_template:
+        writer.add_eos_token_id(tokenizer.eos_token_id)
         writer.add_chat_template(tokenizer.chat_template)
 
 
