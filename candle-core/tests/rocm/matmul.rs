@@ -110,3 +110,21 @@ fn mixed_types_are_refused() -> Result<()> {
     let x = Tensor::ones((2, 2), DType::F32, gpu())?;
     refused(x.matmul(&x.to_dtype(DType::F16)?), "dtype mismatch")
 }
+
+/// Each weight is subnormal in f16, which gfx90a's matrix cores take for zero.
+#[test]
+fn attention_over_many_keys_keeps_its_small_weights() -> Result<()> {
+    let weights = Tensor::full(2f32.powi(-15), (2, 16, 1024), gpu())?.to_dtype(DType::F16)?;
+    let values = Tensor::ones((2, 1024, 16), DType::F16, gpu())?;
+    let sums = weights
+        .matmul(&values)?
+        .to_dtype(DType::F32)?
+        .flatten_all()?
+        .to_vec1::<f32>()?;
+    assert!(
+        sums.iter().all(|sum| (sum * 32. - 1.).abs() < 2e-3),
+        "{}",
+        sums[0]
+    );
+    Ok(())
+}

@@ -8,12 +8,14 @@ use crate::error::notice;
 use crate::gpu::Queue;
 use crate::runtime::{Blas, Gemm, GemmOperand};
 use crate::trace::traced;
-use crate::{Error, Result, View};
+use crate::{DType, Error, Result, View};
 use candle_kernels::hip::args::{Matrix, ProductArgs, WideDivisor};
 use std::sync::Once;
 
 /// More rocBLAS calls than this cost more than copying an operand so that one call will do.
 const MOST_CALLS: usize = 8;
+/// Elements of a left operand that are held in f32 at a time: 128 MiB.
+const MOST_WIDENED: usize = 32 << 20;
 
 /// Destination, left and right operand, with the same batch dimensions.
 pub type Product = [View; 3];
@@ -21,6 +23,40 @@ pub type Product = [View; 3];
 impl Launcher<'_> {
     pub(super) fn has_blas(&mut self) -> bool {
         self.limits.use_blas && self.queue.blas(self.gpu).is_some()
+    }
+
+    /// Attention's weights over thousands of keys are subnormal in f16, and gfx90a's matrix cores
+    /// take those for zero. So there a product is done in f32 if it may be with attention's values:
+    /// a batch of matrices that are neither shared nor transposed.
+    pub(super) fn callers_matmul(&mut self, lhs: &View, rhs: &View, dst: &View) -> Result<()> {
+        let last = rhs.rank() - 1;
+        let may_be_values =
+            rhs.strides[last] == 1 && rhs.strides[..last - 1].iter().any(|&s| s != 0);
+        let is_large = dst.dims[last - 1].min(dst.dims[last]) > MOST_ROWS;
+        if self.gpu.info.target == "gfx90a" && lhs.dtype == DType::F16 && may_be_values && is_large
+        {
+            return self.matmul_in_f32(lhs, rhs, dst);
+        }
+        self.matmul(lhs, rhs, dst)
+    }
+
+    fn matmul_in_f32(&mut self, lhs: &View, rhs: &View, dst: &View) -> Result<()> {
+        let (wide_rhs, sums) = (
+            self.scratch(DType::F32, &rhs.dims),
+            self.scratch(DType::F32, &dst.dims),
+        );
+        self.cast(rhs, &wide_rhs)?;
+        let dim = dst.rank() - 2;
+        let rows = dst.dims[dim];
+        let slab = (MOST_WIDENED / (lhs.count() / rows)).max(1);
+        for start in (0..rows).step_by(slab) {
+            let part = |view: &View| view.clone().narrowed(dim, start, slab.min(rows - start));
+            let narrow = part(lhs);
+            let wide_lhs = self.scratch(DType::F32, &narrow.dims);
+            self.cast(&narrow, &wide_lhs)?;
+            self.matmul(&wide_lhs, &wide_rhs, &part(&sums))?;
+        }
+        self.cast(&sums, dst)
     }
 
     /// The rows of `dst` are contiguous. It may be f32 for half operands.

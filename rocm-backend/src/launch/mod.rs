@@ -125,7 +125,7 @@ impl Launcher<'_> {
                 self.rope(op, [src, cos, sin], Some((gain, epsilon)), out)
             }
             (Kind::ArgSort { descending }, [src]) => self.arg_sort(descending, src, out),
-            (Kind::Matmul, [lhs, rhs]) => self.matmul(lhs, rhs, out),
+            (Kind::Matmul, [lhs, rhs]) => self.callers_matmul(lhs, rhs, out),
             (Kind::Linear(format), [src, weights, routing @ ..]) => {
                 self.linear(format, src, weights, routing, out)
             }
