@@ -70,6 +70,19 @@ fn the_fork_and_its_tests_compile_from_vendored_crates_with_no_registry() {
     succeeds(cargo.args(["--package=candle-core", "--package=candle-nn"]));
 }
 
+/// The overlay silences upstream's files, so only the fork shows what a patch left unused.
+#[test]
+fn the_forks_libraries_compile_with_no_warning() {
+    let folder = tempdir().unwrap();
+    let mut cargo = simulated_cargo(&new_fork(folder.path()), &[]);
+    cargo.args(["check", "--message-format=json", "--features=rocm"]);
+    let printed = succeeds(cargo.arg("--package=candle-transformers"));
+    assert!(printed.contains(r#""name":"candle_transformers""#));
+    let is_warning = |line: &&str| line.contains(r#""level":"warning""#);
+    let warnings: Vec<_> = printed.lines().filter(is_warning).collect();
+    assert!(warnings.is_empty(), "{}", warnings.join("\n"));
+}
+
 /// Vendors the dependencies. The cargo that it returns has an empty home, so no cache either.
 fn offline_cargo(folder: &Path) -> Command {
     let settings = succeeds(program(env!("CARGO"), folder).arg("vendor"));
