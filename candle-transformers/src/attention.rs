@@ -16,6 +16,24 @@ pub(crate) fn additive_mask(visible: &Tensor, dtype: DType) -> Result<Tensor> {
     visible.eq(0u8)?.to_dtype(dtype)? * masked_score(dtype)
 }
 
+/// Hides the pads from every head and query. `padding` has a row of keys for each sequence, and is
+/// zero at pads.
+pub(crate) fn padding_mask(padding: &Tensor, dtype: DType) -> Result<Tensor> {
+    let (batch, keys) = padding.dims2()?;
+    additive_mask(padding, dtype)?.reshape((batch, 1, 1, keys))
+}
+
+/// For `queries` that follow `offset` cached keys. One query sees every key, and needs no mask.
+pub(crate) fn causal_mask(
+    queries: usize,
+    offset: usize,
+    dtype: DType,
+    device: &Device,
+) -> Result<Option<Tensor>> {
+    let build = || crate::utils::build_additive_causal_mask(queries, offset, None, device, dtype);
+    (queries > 1).then(build).transpose()
+}
+
 /// For the last `queries` of `keys` positions, how far back each key is.
 fn distances(queries: usize, keys: usize, device: &Device) -> Result<Tensor> {
     let Some(first) = keys.checked_sub(queries) else {
@@ -25,12 +43,10 @@ fn distances(queries: usize, keys: usize, device: &Device) -> Result<Tensor> {
     queries.broadcast_sub(&Tensor::arange(0, keys as i64, device)?)
 }
 
-/// Joins causality with `padding`, which has a row of keys for each sequence and is zero at pads.
-/// The queries are the last positions.
+/// Joins causality with [`padding_mask`]. The queries are the last positions.
 pub(crate) fn padded_causal_mask(padding: &Tensor, queries: usize, dtype: DType) -> Result<Tensor> {
-    let (batch, keys) = padding.dims2()?;
-    let pads = additive_mask(padding, dtype)?.reshape((batch, 1, 1, keys))?;
-    let is_future = distances(queries, keys, padding.device())?.lt(0i64)?;
+    let pads = padding_mask(padding, dtype)?;
+    let is_future = distances(queries, padding.dim(1)?, padding.device())?.lt(0i64)?;
     hide(&is_future, &pads)
 }
 
