@@ -5,6 +5,7 @@
 
 #![warn(clippy::undocumented_unsafe_blocks)]
 
+mod arch;
 mod custom;
 mod device;
 mod error;

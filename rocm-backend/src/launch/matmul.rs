@@ -8,7 +8,7 @@ use crate::error::notice;
 use crate::gpu::Queue;
 use crate::runtime::{Blas, Gemm, GemmOperand};
 use crate::trace::traced;
-use crate::{DType, Error, Result, View};
+use crate::{arch, DType, Error, Result, View};
 use candle_kernels::hip::args::{Matrix, ProductArgs, WideDivisor};
 use std::sync::Once;
 
@@ -33,8 +33,8 @@ impl Launcher<'_> {
         let may_be_values =
             rhs.strides[last] == 1 && rhs.strides[..last - 1].iter().any(|&s| s != 0);
         let is_large = dst.dims[last - 1].min(dst.dims[last]) > MOST_ROWS;
-        if self.gpu.info.target == "gfx90a" && lhs.dtype == DType::F16 && may_be_values && is_large
-        {
+        let flushes = arch::flushes_subnormal_halves(&self.gpu.info.target);
+        if flushes && lhs.dtype == DType::F16 && may_be_values && is_large {
             return self.matmul_in_f32(lhs, rhs, dst);
         }
         self.matmul(lhs, rhs, dst)

@@ -5,7 +5,7 @@ use super::few_rows::MOST_ROWS;
 use super::stored_product::Gain;
 use super::{Launcher, ProductOutput, StoredProduct};
 use crate::view::address_of;
-use crate::{DType, GpuInfo, Result};
+use crate::{arch, DType, GpuInfo, Result};
 use candle_kernels::hip::args::{Divisor, PanelArgs, BLOCK, PANEL_SIDE};
 use candle_kernels::hip::table::{self, Activations, Panel};
 
@@ -29,7 +29,7 @@ fn has_matrix_cores(target: &str) -> bool {
 fn loses_subnormals(product: &StoredProduct, gpu: &GpuInfo) -> bool {
     product.rows.min(product.columns) <= MOST_ROWS
         && product.input.dtype != DType::F32
-        && gpu.target == "gfx90a"
+        && arch::flushes_subnormal_halves(&gpu.target)
 }
 
 fn tiles(product: &StoredProduct) -> usize {
