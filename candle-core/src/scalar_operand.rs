@@ -29,8 +29,13 @@ fn holds(dtype: DType, value: f64) -> bool {
     value == 0. || !value.is_finite() || normal.contains(&value.abs())
 }
 
-fn value_of(scalar: &Tensor) -> Result<f64> {
-    scalar.to_dtype(DType::F64)?.to_scalar()
+/// If `dtype` is an integer type that cannot hold `scalar`, its range and the scalar's value.
+fn unheld_by_integers(dtype: DType, scalar: &Tensor) -> Result<Option<(RangeInclusive<f64>, f64)>> {
+    let Some(range) = integer_range(dtype) else {
+        return Ok(None);
+    };
+    let value = scalar.to_dtype(DType::F64)?.to_scalar()?;
+    Ok((!holds(dtype, value)).then_some((range, value)))
 }
 
 fn refusal<T>(op: &str, dtype: DType, value: f64) -> Result<T> {
@@ -70,8 +75,8 @@ pub(crate) fn divide_into(dividend: f64, x: &Tensor) -> Result<Tensor> {
 
 /// The operand that stands for `scalar` in `maximum` or `minimum`.
 pub(crate) fn bound(x: &Tensor, scalar: &Tensor, op: BinaryOp) -> Result<Tensor> {
-    let (dtype, value) = (x.dtype(), value_of(scalar)?);
-    if let Some(range) = integer_range(dtype).filter(|_| !holds(dtype, value)) {
+    let dtype = x.dtype();
+    if let Some((range, value)) = unheld_by_integers(dtype, scalar)? {
         return match op {
             BinaryOp::Maximum if value < *range.start() => Ok(x.clone()),
             BinaryOp::Minimum if value > *range.end() => Ok(x.clone()),
@@ -84,8 +89,7 @@ pub(crate) fn bound(x: &Tensor, scalar: &Tensor, op: BinaryOp) -> Result<Tensor>
 
 /// Compares integers with a fraction, or with a number beyond their range. `None` for any other.
 pub(crate) fn compare(x: &Tensor, scalar: &Tensor, op: CmpOp) -> Result<Option<Tensor>> {
-    let (dtype, value) = (x.dtype(), value_of(scalar)?);
-    let Some(range) = integer_range(dtype).filter(|_| !holds(dtype, value)) else {
+    let Some((range, value)) = unheld_by_integers(x.dtype(), scalar)? else {
         return Ok(None);
     };
     let all = |truth: bool| Tensor::full(u8::from(truth), x.shape(), x.device());
