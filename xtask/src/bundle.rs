@@ -7,11 +7,12 @@ mod minilm;
 mod nvcc;
 
 use crate::paths::checkout;
+use crate::process::cargo;
 use anyhow::{ensure, Context, Result};
 use folder::{Content, Folder};
 use nvcc::Toolkit;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 const PACKAGES: [&str; 5] = [
     "attention-tests",
@@ -135,17 +136,4 @@ fn build(args: &Args) -> Result<Vec<Artifact>> {
         }));
     }
     Ok(artifacts)
-}
-
-fn cargo() -> Command {
-    Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()))
-}
-
-fn execute(command: &mut Command) -> Result<()> {
-    let program = command.get_program().to_string_lossy().into_owned();
-    let status = command
-        .status()
-        .with_context(|| format!("cannot run `{program}`; is it installed?"))?;
-    ensure!(status.success(), "`{program}` failed with {status}");
-    Ok(())
 }

@@ -1,9 +1,9 @@
 //! `make test-models` and `make references`. docs/models.md describes the judge that they drive.
 
 use crate::paths::{checkout, testbed_cache};
-use crate::process::{cargo, simulated};
+use crate::process::{cargo, execute, simulated};
 use crate::run::{announce, has_gpu};
-use anyhow::{ensure, Context, Result};
+use anyhow::{Context, Result};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -23,7 +23,7 @@ pub struct Args {
 }
 
 pub fn references(names: &[String]) -> Result<()> {
-    succeed(python()?.arg("testbed/judge/reference").args(names))
+    execute(python()?.arg("testbed/judge/reference").args(names))
 }
 
 pub fn test_models(args: Args) -> Result<()> {
@@ -41,13 +41,13 @@ pub fn test_models(args: Args) -> Result<()> {
         scratch: tempfile::tempdir_in(&target)?,
     };
     let forms = bench.scratch.path().join("forms");
-    succeed(
+    execute(
         python()?
             .arg("testbed/judge/reference/forms.py")
             .arg(&forms),
     )?;
 
-    succeed(
+    execute(
         bench
             .cargo(&bench.targets[0], "build", "judge/rocm")?
             .arg("--bins"),
@@ -57,10 +57,10 @@ pub fn test_models(args: Args) -> Result<()> {
         let mut test = bench.cargo(gpu, "test", "judge/rocm")?;
         test.env("JUDGE_FORMS", &forms)
             .env("JUDGE_PROGRAM", target.join("release/candle-rocm"));
-        succeed(test.args(["--", "--nocapture", "--test-threads=1"]))?;
+        execute(test.args(["--", "--nocapture", "--test-threads=1"]))?;
     }
     // Some models take their flash path whenever it is compiled in, so it has a build of its own.
-    succeed(
+    execute(
         bench
             .cargo(&bench.targets[0], "build", "judge/rocm-flash-attn")?
             .arg("--bin=judge"),
@@ -70,7 +70,7 @@ pub fn test_models(args: Args) -> Result<()> {
     // The page says that its figures are the simulator's.
     if !on_gpu {
         let page = checkout().join("docs/models.md");
-        succeed(
+        execute(
             Command::new(&bench.judge)
                 .arg("page")
                 .arg(page)
@@ -124,7 +124,7 @@ impl Bench {
                 .env("CANDLE_ROCM_FUSION", fusion)
                 .arg("run")
                 .args(options);
-            succeed(command.args(["--label", &label, "--records"]).arg(&records))?;
+            execute(command.args(["--label", &label, "--records"]).arg(&records))?;
             Ok(records)
         };
         let mut records = Vec::new();
@@ -175,17 +175,10 @@ fn install(folder: &Path) -> Result<()> {
         "--channel=conda-forge",
         "--prefix",
     ]);
-    succeed(create.arg(folder).args(CONDA_PACKAGES.split(' ')))?;
+    execute(create.arg(folder).args(CONDA_PACKAGES.split(' ')))?;
     let mut pip = Command::new(folder.join("bin/python"));
-    succeed(
+    execute(
         pip.args(["-m", "pip", "install", "--quiet"])
             .args(PIP_PACKAGES.split(' ')),
     )
-}
-
-fn succeed(command: &mut Command) -> Result<()> {
-    let status = command.status();
-    let status = status.with_context(|| format!("cannot start {:?}", command.get_program()))?;
-    ensure!(status.success(), "{command:?} failed");
-    Ok(())
 }

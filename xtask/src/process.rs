@@ -24,6 +24,16 @@ pub fn run_package(name: &str) -> Result<()> {
     Ok(())
 }
 
+/// Runs a command that must succeed.
+pub fn execute(command: &mut Command) -> Result<()> {
+    let program = command.get_program().to_string_lossy().into_owned();
+    let status = command
+        .status()
+        .with_context(|| format!("cannot run `{program}`; is it installed?"))?;
+    ensure!(status.success(), "`{program}` failed with {status}");
+    Ok(())
+}
+
 /// Runs a command that must succeed, and returns what it printed. Its errors go to ours.
 pub fn stdout(command: &mut Command) -> Result<String> {
     let program = command.get_program().to_owned();

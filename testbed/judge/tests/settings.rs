@@ -11,6 +11,11 @@ fn trial(case: &Case) -> Trial<'_> {
     Trial::new(case, DType::F32, &Device::Cpu)
 }
 
+fn named(name: &str) -> Result<Case> {
+    let case = Case::all()?.into_iter().find(|case| case.name == name);
+    Ok(case.expect(name))
+}
+
 fn assert_refused(trial: Trial, says: &str) {
     let name = &trial.case.name;
     let message = format!("{:#}", trial.judge().expect_err(name));
@@ -111,10 +116,7 @@ fn settings_that_cannot_be_honoured() -> Result<()> {
         ("olmo2", "sliding_window", json!(4)),
         ("granite", "residual_multiplier", json!(0.5)),
     ] {
-        let mut case = Case::all()?
-            .into_iter()
-            .find(|case| case.name == name)
-            .unwrap();
+        let mut case = named(name)?;
         case.facts.config[key] = value;
         assert_refused(trial(&case), key);
     }
@@ -129,10 +131,7 @@ fn a_setting_that_is_left_out_has_transformers_default() -> Result<()> {
         ("gemma2", "attn_logit_softcapping", json!(50.)),
         ("gemma2", "final_logit_softcapping", json!(30.)),
     ] {
-        let mut case = Case::all()?
-            .into_iter()
-            .find(|case| case.name == name)
-            .unwrap();
+        let mut case = named(name)?;
         case.facts.config[key] = default;
         let expected = trial(&case).judge()?.error;
         case.facts.config.as_object_mut().unwrap().remove(key);

@@ -1,8 +1,8 @@
 //! The op benchmark on Candle's CUDA backend, built as a user of our crates would build it.
 
 use super::nvcc::Toolkit;
-use super::{cargo, execute};
 use crate::paths::{checkout, testbed_cache};
+use crate::process::{cargo, execute};
 use anyhow::Result;
 use std::fs;
 use std::path::PathBuf;

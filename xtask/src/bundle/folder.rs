@@ -1,7 +1,7 @@
 //! The bundle's folder: compressed files, and the script that unpacks and runs them.
 
-use super::execute;
 use crate::paths::checkout;
+use crate::process::execute;
 use anyhow::{Context, Result};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};

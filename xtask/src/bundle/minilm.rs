@@ -1,9 +1,8 @@
 //! The model that the `minilm` example reads, in f16 to halve what has to travel.
 
-use super::execute;
 use super::folder::{Content, Folder};
 use crate::paths::{checkout, testbed_cache};
-use crate::process::{cargo, stdout};
+use crate::process::{cargo, execute, stdout};
 use anyhow::Result;
 use std::fs;
 use std::path::{Path, PathBuf};

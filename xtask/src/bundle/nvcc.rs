@@ -1,7 +1,7 @@
 //! NVIDIA's compiler, and the libraries that Candle's CUDA backend links, from conda-forge.
 
-use super::execute;
 use crate::paths::testbed_cache;
+use crate::process::execute;
 use anyhow::{ensure, Result};
 use std::env;
 use std::path::PathBuf;
