@@ -1,15 +1,10 @@
 //! Sizes that only a real GPU gets through. They need 32 GB of its memory.
 
-// The property tests use the rest of it.
-#[allow(dead_code, unused_imports)]
-#[path = "rocm/harness/mod.rs"]
-mod harness;
-
 use anyhow::Result;
 use candle_core::{DType, Tensor};
-use harness::judge::{close, elements, equal};
-use harness::{for_all, gpu, pairs, Values};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use test_support::judge::{close, elements, equal};
+use test_support::{for_all, gpu, pairs, Values};
 
 const PAST_32_BITS: usize = (1 << 32) + 256;
 

@@ -1,16 +1,11 @@
 //! `decode_layers LAYERS TOKENS` decodes with layers of a 7B Llama in Q4_0, for the simulator's
 //! `--stats` to count.
 
-// The benchmark uses the rest of it.
-#[allow(dead_code)]
-#[path = "../src/bench/model_file.rs"]
-mod model_file;
-
 use anyhow::{Context, Result};
 use candle_core::quantized::GgmlDType;
 use candle_core::{Device, Tensor};
 use candle_transformers::models::quantized_llama::ModelWeights;
-use model_file::{model_file, Decoder};
+use synthetic_gguf::{model_file, Decoder};
 
 fn main() -> Result<()> {
     let argument = |at| -> Result<usize> {

@@ -2,7 +2,6 @@
 
 mod attention;
 mod cases;
-mod model_file;
 mod models;
 mod quantized;
 mod report;

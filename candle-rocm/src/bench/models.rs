@@ -1,7 +1,6 @@
 //! candle-transformers' models, with random weights.
 
 use super::cases::{Case, Group, Op};
-use super::model_file::{model_file, Decoder};
 use super::workload::Step;
 use candle_core::quantized::GgmlDType;
 use candle_core::{bail, DType, Device, Result, Shape, Tensor, D};
@@ -9,21 +8,34 @@ use candle_nn::var_builder::SimpleBackend;
 use candle_nn::{Init, VarBuilder};
 use candle_transformers::models::stable_diffusion::unet_2d;
 use candle_transformers::models::{bert, llama, quantized_llama, quantized_qwen3};
+use synthetic_gguf::{model_file, Decoder};
 
-impl Decoder {
-    fn of(case: &Case) -> Self {
-        let [tokens, layers, width, hidden, vocabulary, heads, key_heads, head_width] =
-            std::array::from_fn(|axis| case.shape[axis]);
-        Self {
-            tokens,
-            layers,
-            width,
-            hidden,
-            vocabulary,
-            heads,
-            key_heads,
-            head_width,
-        }
+fn decoder_of(case: &Case) -> Decoder {
+    let [tokens, layers, width, hidden, vocabulary, heads, key_heads, head_width] =
+        std::array::from_fn(|axis| case.shape[axis]);
+    Decoder {
+        tokens,
+        layers,
+        width,
+        hidden,
+        vocabulary,
+        heads,
+        key_heads,
+        head_width,
+    }
+}
+
+fn llama_config(sizes: &Decoder) -> llama::Config {
+    llama::Config {
+        hidden_size: sizes.width,
+        intermediate_size: sizes.hidden,
+        vocab_size: sizes.vocabulary,
+        num_hidden_layers: sizes.layers,
+        num_attention_heads: sizes.heads,
+        num_key_value_heads: sizes.key_heads,
+        max_position_embeddings: sizes.tokens.max(sizes.heads),
+        tie_word_embeddings: true,
+        ..llama::Config::config_7b_v2(false)
     }
 }
 
@@ -98,11 +110,11 @@ pub fn step(case: &Case, device: &Device) -> Result<Step> {
         Op::Unet => return denoise(&case.shape, weights),
         _ => {}
     }
-    let sizes = Decoder::of(case);
+    let sizes = decoder_of(case);
     let tokens = random_ids((1, sizes.tokens), sizes.vocabulary, device)?;
     match case.op {
         Op::FloatLlamaGenerate => {
-            let config = sizes.llama_config();
+            let config = llama_config(&sizes);
             let empty = llama::Cache::new(true, case.dtype, &config, device)?;
             let (model, mut cache) = (llama::Llama::load(weights, &config)?, empty.clone());
             Ok(generate(tokens, move |token, position| {

@@ -1,11 +1,11 @@
 //! Products by random quantized weights.
 
 use super::cases::Case;
-use super::model_file::random_blocks;
 use super::workload::Step;
 use candle_core::quantized::ggml_file::qtensor_from_ggml;
 use candle_core::quantized::QMatMul;
 use candle_core::{Module, Result, Tensor};
+use synthetic_gguf::random_blocks;
 
 pub fn product(case: &Case, x: Tensor) -> Result<Step> {
     let (depth, columns) = (case.shape[1], case.shape[2]);

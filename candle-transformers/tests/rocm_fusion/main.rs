@@ -2,16 +2,6 @@
 
 extern crate candle as candle_core;
 
-// candle-core's tests use the rest of it.
-#[allow(dead_code, unused_imports)]
-#[path = "../../../candle-core/tests/rocm/harness/mod.rs"]
-mod harness;
-
-// The benchmark uses the rest of it.
-#[allow(dead_code)]
-#[path = "../../../candle-rocm/src/bench/model_file.rs"]
-mod model_file;
-
 mod models;
 mod patterns;
 mod products;
@@ -27,7 +17,7 @@ use rand::Rng;
 const FLOATS: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
 
 fn device(fuses: bool) -> Device {
-    let device = harness::own_gpu();
+    let device = test_support::own_gpu();
     device.as_rocm_device().unwrap().backend().set_fusion(fuses);
     device
 }
@@ -45,7 +35,7 @@ fn random(rng: &mut impl Rng, dims: &[usize], dtype: DType, device: &Device) -> 
 }
 
 fn values(tensor: &Tensor) -> Result<Vec<f64>> {
-    harness::judge::elements(tensor)
+    test_support::judge::elements(tensor)
 }
 
 /// NaNs and infinities match, and the rest is within `tolerance` of the largest value.

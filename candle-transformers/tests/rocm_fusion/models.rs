@@ -1,12 +1,12 @@
 //! Unedited models: their launches, and their results beside the CPU's.
 
-use crate::model_file::{model_file, Decoder};
 use crate::{agree, device, launches, values};
 use anyhow::Result;
 use candle_core::quantized::GgmlDType;
 use candle_core::{DType, Device, Tensor};
 use candle_nn::{VarBuilder, VarMap};
 use candle_transformers::models::{bert, llama, quantized_llama, quantized_qwen3};
+use synthetic_gguf::{model_file, Decoder};
 
 const MOST_LAUNCHES_A_LAYER: u64 = 9;
 /// Against the single ops, and against the CPU, which rounds its activations to bytes elsewhere.
@@ -134,7 +134,11 @@ fn so_does_a_quantized_qwen3_layer() -> Result<()> {
 #[test]
 fn so_does_a_llama_layer_in_f16() -> Result<()> {
     assert_few_launches([2e-2; 2], |sizes, device| {
-        let config = sizes.llama_config();
+        let mut config = llama::Config::config_7b_v2(false);
+        (config.hidden_size, config.intermediate_size) = (sizes.width, sizes.hidden);
+        (config.num_attention_heads, config.num_key_value_heads) = (sizes.heads, sizes.key_heads);
+        (config.vocab_size, config.num_hidden_layers) = (sizes.vocabulary, sizes.layers);
+        (config.max_position_embeddings, config.tie_word_embeddings) = (sizes.tokens, true);
         let model = with_constants(DType::F16, device, |weights| {
             llama::Llama::load(weights, &config)
         })?;

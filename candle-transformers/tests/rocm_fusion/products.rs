@@ -1,12 +1,12 @@
 //! Products with stored weights that share a launch with the ops around them.
 
-use crate::harness::gpu;
-use crate::harness::judge::epsilon;
 use crate::scene::{check, check_accuracy, Scene};
 use crate::{device, random, values};
 use anyhow::Result;
 use candle_core::quantized::GgmlDType;
 use candle_core::{DType, Device, Module, Tensor};
+use test_support::gpu;
+use test_support::judge::epsilon;
 
 const ONE_ROW: [usize; 3] = [1, 1, 256];
 

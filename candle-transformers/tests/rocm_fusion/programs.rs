@@ -1,6 +1,5 @@
 //! Random programs of the ops whose fusion changes no bit.
 
-use crate::harness::{for_all, Case};
 use crate::{agree, device, launches, random, values, FLOATS};
 use anyhow::{ensure, Result};
 use candle_core::{DType, Device, Tensor};
@@ -8,6 +7,7 @@ use candle_nn::{ops, rotary_emb};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use std::thread;
+use test_support::{for_all, Case};
 
 const SIDES: [usize; 4] = [1, 6, 8, 16];
 

@@ -5,9 +5,9 @@
 //! intermediate moved up or down by one rounding, and each element is allowed a few times its own
 //! spread. A GPU has no part in either the value or the bound.
 
-use crate::harness::judge::{epsilon, underflow};
 use anyhow::{ensure, Result};
 use candle_core::DType;
+use test_support::judge::{epsilon, underflow};
 
 const SHAKEN_PLAYS: u64 = 16;
 const SPREADS: f64 = 4.;

@@ -1,8 +1,6 @@
 //! Plays a pattern of ops: undisturbed, it takes few launches. With its inputs overwritten or its
 //! intermediates kept at random, it still gives what the CPU gives, and what the single ops give.
 
-use crate::harness::judge::epsilon;
-use crate::harness::{for_all, pairs, Case};
 use crate::reference::{Reference, Seen};
 use crate::{agree, device, launches, random, values, FLOATS};
 use anyhow::{ensure, Context, Result};
@@ -14,6 +12,8 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use std::cell::RefCell;
 use std::collections::HashMap;
+use test_support::judge::epsilon;
+use test_support::{for_all, pairs, Case};
 
 /// The error of a long sum, or of a fast `exp`, in f32: a few roundings.
 const F32_ERROR: f64 = 4. * f32::EPSILON as f64;

@@ -1,11 +1,8 @@
 //! A long prompt, for a real GPU. It is alone in its process because it reads the peak of memory.
 
-#[path = "attention/reference.rs"]
-mod reference;
-
 use anyhow::Result;
 use candle::{DType, Device, Tensor};
-use reference::Rules;
+use test_support::attention::reference::Rules;
 
 #[test]
 fn a_causal_pass_over_32768_tokens_needs_under_64_mb_more() -> Result<()> {

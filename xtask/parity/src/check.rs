@@ -124,8 +124,10 @@ fn test_exists(test: &str, checkout: &Path) -> bool {
     let find = || {
         let (package, path) = test.split_once('/')?;
         let (module, function) = path.split_once("::")?;
-        let file = checkout.join(format!("{package}/tests/rocm/{module}.rs"));
-        let source = fs::read_to_string(file).ok()?;
+        let file = |program| checkout.join(format!("{package}/tests/{program}/{module}.rs"));
+        let read = |program| fs::read_to_string(file(program)).ok();
+        let source = read("rocm_ops").or_else(|| read("rocm_quantized"));
+        let source = source.or_else(|| read("rocm_fused"))?;
         let (before, _) = source.split_once(&format!("\nfn {function}("))?;
         let attributes = before.rsplit("\n\n").next()?;
         Some(attributes.contains("#[test]") && !attributes.contains("#[ignore"))
@@ -139,7 +141,7 @@ mod tests {
 
     fn outcome(kernel: &str, our_kernel: &str, test_source: &str) -> Result<Vec<usize>> {
         let checkout = tempfile::tempdir()?;
-        let tests = checkout.path().join("core/tests/rocm");
+        let tests = checkout.path().join("core/tests/rocm_ops");
         fs::create_dir_all(&tests)?;
         fs::write(tests.join("unary.rs"), test_source)?;
         let rule = Rule::Covered {

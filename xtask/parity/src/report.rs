@@ -37,7 +37,7 @@ simulator.
 Upstream's names are given without their dtypes. In ours, `{{type}}` is upstream's last dtype,
 `{{bits}}` the integer type of the same size, and `{{first}}` its first dtype. `{{format}}` is a block
 format, or every one for a template. One form of each of our kernels is named; size, layout and
-alignment may pick another. The test `CRATE/MODULE::NAME` is in `CRATE/tests/rocm/MODULE.rs`.
+alignment may pick another. The test `CRATE/MODULE::NAME` is in `CRATE/tests/rocm_*/MODULE.rs`.
 
 | Upstream | Kernels | Ours | Test |
 |---|---|---|---|

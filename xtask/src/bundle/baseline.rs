@@ -58,12 +58,14 @@ pub fn build(toolkit: &Toolkit, capability: u32) -> Result<PathBuf> {
                 .arg(&snapshot),
         )?;
     }
-    let source = checkout().join("testbed/nvidia/bench/cuda_baseline.rs");
     // TOML's strings are escaped as JSON's are.
-    let source = serde_json::to_string(&source)?;
+    let quoted = |path| serde_json::to_string(&checkout().join(path));
+    let source = quoted("testbed/nvidia/bench/cuda_baseline.rs")?;
+    // As a dependency, it would bring in the checkout's Candle beside the snapshot's.
+    let models = quoted("synthetic-gguf/src/lib.rs")?;
     fs::write(
         folder.join("Cargo.toml"),
-        format!("{MANIFEST}path = {source}\n"),
+        format!("{MANIFEST}path = {source}\n\n[lib]\nname = \"synthetic_gguf\"\npath = {models}\n"),
     )?;
 
     let program = folder.join("target/release/cuda-baseline");

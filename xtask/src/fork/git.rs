@@ -68,8 +68,11 @@ impl Repository {
     /// git does not track may be anything of the user's, such as a secret or a model.
     pub fn crate_files(&self) -> Result<Tree> {
         let names = self.tracked_paths()?;
+        let is_crate = |folder: &str| names.contains(&format!("{folder}/{MANIFEST}"));
         let is_wanted = |name: &str| match name.split_once('/') {
-            Some((folder, _)) => names.contains(&format!("{folder}/{MANIFEST}")),
+            Some(_) => name
+                .match_indices('/')
+                .any(|(end, _)| is_crate(&name[..end])),
             None => name == MANIFEST || name.starts_with("LICENSE"),
         };
         let untracked = self.list(&["ls-files", "-zo", "--exclude-standard"])?;

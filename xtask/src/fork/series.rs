@@ -104,8 +104,9 @@ fn visit(
     };
     let mut manifest = Manifest::parse(text).with_context(|| format!("in {folder}"))?;
     manifest::detach(&mut manifest, workspace)?;
+    let root = "../".repeat(folder.split('/').count());
     for dependency in manifest.dependencies() {
-        let sibling = dependency.text("path").and_then(|p| p.strip_prefix("../"));
+        let sibling = dependency.text("path").and_then(|p| p.strip_prefix(&root));
         if let Some(sibling) = sibling.filter(|_| dependency.package() != OVERLAY) {
             visit(sibling, checkout, workspace, seen, crates)?;
         }

@@ -1,11 +1,11 @@
 //! What does not fit is an error that names the argument.
 
-use crate::harness::{gpu, own_gpu};
 use anyhow::Result;
 use candle::DType::{self, BF16, F16, F32, F64, I32, I64, U32};
 use candle::{Device, Tensor};
 use candle_flash_attn::*;
 use candle_nn::ops::sdpa;
+use test_support::{gpu, own_gpu};
 
 #[track_caller]
 fn assert_names<T: std::fmt::Debug>(result: candle::Result<T>, argument: &str) {

@@ -1,12 +1,12 @@
 //! Batches of equal lengths: `sdpa`, `FlashAttn` and its five functions.
 
-use crate::draw::{noise, slopes, DTYPES, EDGES, HEAD_SIZES};
-use crate::harness::{for_all, gpu, own_gpu, pairs, Case};
-use crate::reference::Rules;
 use anyhow::Result;
 use candle::{DType, Tensor};
 use candle_flash_attn::*;
 use candle_nn::ops::sdpa;
+use test_support::attention::draw::{noise, slopes, DTYPES, EDGES, HEAD_SIZES};
+use test_support::attention::reference::Rules;
+use test_support::{for_all, gpu, own_gpu, pairs, Case};
 
 /// Multiplications in a case's scores, roughly.
 const BUDGET: usize = 600_000;

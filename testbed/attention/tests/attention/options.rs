@@ -1,13 +1,13 @@
 //! The op's options that imitate unfused attention, and that no public function turns on.
 
 use crate::batched::judge;
-use crate::draw::{noise, DTYPES};
-use crate::harness::gpu;
 use crate::pitfalls::inputs;
-use crate::reference::Rules;
 use anyhow::Result;
 use candle::rocm_backend::attention::Settings;
 use candle::{DType, Storage, Tensor};
+use test_support::attention::draw::{noise, DTYPES};
+use test_support::attention::reference::Rules;
+use test_support::gpu;
 
 fn attend(settings: Settings, inputs: &[Tensor; 3]) -> Result<Tensor> {
     let held = inputs.each_ref().map(Tensor::storage_and_layout);
@@ -32,7 +32,7 @@ const KEY_COUNTS: [usize; 2] = [20, 300];
 
 #[test]
 fn hidden_rows_and_infinite_scores_give_nan() -> Result<()> {
-    for (dtype, keys) in crate::harness::pairs(&DTYPES, &KEY_COUNTS) {
+    for (dtype, keys) in test_support::pairs(&DTYPES, &KEY_COUNTS) {
         let inputs = inputs(dtype, [1, 1, 4, 8], [1, 1, keys, 8])?;
         let mut mask = vec![vec![0f32; keys]; 4];
         mask[1].fill(f32::NEG_INFINITY);
@@ -88,7 +88,7 @@ fn a_fill_replaces_the_masked_scores() -> Result<()> {
 
 #[test]
 fn precise_weights_leave_only_the_rounding_of_the_result() -> Result<()> {
-    for (dtype, size) in crate::harness::pairs(&DTYPES[..2], &[64, 256]) {
+    for (dtype, size) in test_support::pairs(&DTYPES[..2], &[64, 256]) {
         let inputs = inputs(dtype, [1, 1, 20, size], [1, 1, 70, size])?;
         let exact = attend(
             scaled(0.1),

@@ -1,12 +1,12 @@
 //! Sequences of different lengths, end to end or in pages: the six `varlen` functions.
 
-use crate::draw::{slopes, DTYPES, HEAD_SIZES};
-use crate::harness::{for_all, gpu, pairs, Case};
-use crate::reference::Rules;
 use anyhow::{ensure, Result};
 use candle::{DType, Tensor};
 use candle_flash_attn::*;
 use rand::seq::SliceRandom;
+use test_support::attention::draw::{slopes, DTYPES, HEAD_SIZES};
+use test_support::attention::reference::Rules;
+use test_support::{for_all, gpu, pairs, Case};
 
 /// One side of a batch. Its first and last rows may belong to no sequence.
 struct Packing {

@@ -1,12 +1,12 @@
 //! Faults that other backends' attention has had.
 
 use crate::batched::judge;
-use crate::draw::{noise, DTYPES};
-use crate::harness::gpu;
-use crate::reference::Rules;
 use anyhow::Result;
 use candle::{DType, Tensor};
 use candle_nn::ops::sdpa;
+use test_support::attention::draw::{noise, DTYPES};
+use test_support::attention::reference::Rules;
+use test_support::gpu;
 
 pub fn inputs(dtype: DType, q: [usize; 4], kv: [usize; 4]) -> Result<[Tensor; 3]> {
     let draw = |seed, dims: &[usize]| anyhow::Ok(noise(seed, dtype, dims)?.to_device(gpu())?);

@@ -1,0 +1,6 @@
+//! Quantized tensors on `Device::Rocm`, against the CPU. See `test_support` for the settings.
+
+mod experts;
+mod files;
+mod products;
+mod storage;
