@@ -1,7 +1,3 @@
-#[cfg(feature = "rocm")]
-#[path = "build/hip/mod.rs"]
-mod hip;
-
 use std::error::Error;
 use std::process::ExitCode;
 
@@ -20,6 +16,6 @@ fn build() -> Result<(), Box<dyn Error>> {
     #[cfg(feature = "cuda")]
     candle_overlay::build::prepare_and_run(candle_kernels_cuda_build::run)?;
     #[cfg(feature = "rocm")]
-    hip::build()?;
+    kernel_table::build::run("hip".as_ref())?;
     Ok(())
 }

@@ -1,9 +1,9 @@
 //! Holds each upstream kernel against the rules, our op table and our tests.
 
 use crate::cuda::Kernel;
-use crate::hip::DType;
 use crate::rules::Rule;
 use anyhow::{ensure, Result};
+use kernel_table::DType;
 use std::collections::HashSet;
 use std::fs;
 use std::path::Path;

@@ -5,19 +5,6 @@ mod cuda;
 mod report;
 mod rules;
 
-/// The op table's files, as the kernels' build script takes them: depending on their crate would
-/// compile the kernels.
-#[allow(dead_code)]
-#[path = "../../../candle-kernels/src/hip"]
-mod hip {
-    #[macro_use]
-    mod family;
-    mod args;
-    pub mod table;
-
-    pub use family::DType;
-}
-
 use anyhow::Result;
 use candle_overlay::Upstream;
 use std::collections::HashSet;
@@ -34,7 +21,7 @@ fn main() -> Result<()> {
 
 fn page() -> Result<String> {
     let upstream = cuda::kernels(&Upstream::named("candle-kernels")?.sources()?)?;
-    let families = hip::table::FAMILIES.iter();
+    let families = kernel_table::table::FAMILIES.iter();
     let ours: HashSet<String> = (families.flat_map(|family| family.instances()))
         .map(|instance| instance.name())
         .collect();

@@ -1,8 +1,7 @@
 //! Finds and runs the compiler: hipcc, or the clang that it stands for. Both take the same options.
 
-use super::cache::Entry;
-use super::flags::compiler_flags;
-use super::variable;
+use crate::cache::Entry;
+use crate::flags::compiler_flags;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -13,7 +12,8 @@ pub struct Compiler {
 }
 
 impl Compiler {
-    pub fn find() -> Result<Option<Self>, String> {
+    /// `variable` reads the environment.
+    pub fn find(variable: impl Fn(&str) -> Option<String>) -> Result<Option<Self>, String> {
         if let Some(program) = variable("HIPCC") {
             let compiler = Self::probe(program.clone().into());
             return compiler

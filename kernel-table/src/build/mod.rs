@@ -1,25 +1,11 @@
-//! Compiles `hip/*.hip` for each target, and writes the list that embeds the results.
+//! The build script of `candle-kernels`: compiles each kernel file for each target, and writes the
+//! list that embeds the results.
 
-// The library shares these, and uses the rest of them.
-#[allow(dead_code)]
-#[macro_use]
-#[path = "../../src/hip/family.rs"]
-mod family;
-#[allow(dead_code)]
-#[path = "../../src/hip/args.rs"]
-mod args;
-#[path = "../../src/hip/cache.rs"]
-mod cache;
-#[path = "../../src/hip/flags.rs"]
-mod flags;
-#[allow(dead_code)]
-#[path = "../../src/hip/table.rs"]
-mod table;
-
-mod compiler;
+pub mod compiler;
 mod source;
-mod targets;
+pub mod targets;
 
+use crate::table;
 use compiler::Compiler;
 use std::error::Error;
 use std::fmt::Write;
@@ -27,17 +13,19 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::{env, fs, thread};
 
-pub fn build() -> Result<(), Box<dyn Error>> {
-    println!("cargo:rerun-if-changed=hip");
+/// `folder` holds the kernels' sources.
+pub fn run(folder: &Path) -> Result<(), Box<dyn Error>> {
+    println!("cargo:rerun-if-changed={}", folder.display());
     let out = PathBuf::from(env::var_os("OUT_DIR").ok_or("OUT_DIR is not set")?);
     let source = |module| out.join(format!("{module}.hip"));
     let code = |module, target: &str| out.join(format!("{module}.{target}.co"));
     for module in table::MODULES {
-        fs::write(source(module), source::assemble(Path::new("hip"), module)?)?;
+        fs::write(source(module), source::assemble(folder, module)?)?;
     }
 
-    let targets = match Compiler::find()? {
-        Some(compiler) => targets::compile_each(|target| {
+    let named = variable("CANDLE_ROCM_ARCH").unwrap_or_default();
+    let targets = match Compiler::find(variable)? {
+        Some(compiler) => targets::compile_each(&named, |target| {
             in_parallel(table::MODULES.iter().collect(), |module| {
                 compiler.compile(&source(module), target, &code(module, target))
             })

@@ -1,43 +1,18 @@
-//! Which compiler the build finds, and what the kernel cache trusts.
+//! What the kernel cache trusts.
 
-#[path = "../../candle-kernels/build/hip/compiler.rs"]
-mod compiler;
-
-use candle_kernels::hip::{cache, flags};
+use kernel_table::cache;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{symlink, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-/// A ROCm with no hipcc, whose compiler writes down its options, and a cache in the same folder.
+/// Holds the cache, which is empty at first.
 static ROOT: LazyLock<PathBuf> = LazyLock::new(|| {
-    let root = Path::new(env!("CARGO_TARGET_TMPDIR")).join("compiler");
+    let root = Path::new(env!("CARGO_TARGET_TMPDIR")).join("kernel-cache");
     let _ = fs::remove_dir_all(&root);
-    let program = root.join("llvm/bin/amdclang++");
-    fs::create_dir_all(program.parent().unwrap()).unwrap();
-    let script = "#!/bin/sh\nfor last; do :; done\n[ $# = 1 ] || echo \"$@\" >\"$last\"\n";
-    fs::write(&program, script).unwrap();
-    fs::set_permissions(&program, Permissions::from_mode(0o755)).unwrap();
     std::env::set_var("CANDLE_ROCM_CACHE_DIR", root.join("cache"));
     root
 });
-
-/// Stands for the build script's reading of the environment.
-fn variable(name: &str) -> Option<String> {
-    (name == "ROCM_PATH").then(|| ROOT.display().to_string())
-}
-
-#[test]
-fn rocms_clang_serves_where_there_is_no_hipcc() {
-    let (source, code) = (ROOT.join("a.hip"), ROOT.join("a.co"));
-    fs::write(&source, "").unwrap();
-    let compiler = compiler::Compiler::find().unwrap().unwrap();
-    compiler.compile(&source, "gfx1100", &code).unwrap();
-    let options = fs::read_to_string(code).unwrap();
-    for option in ["-x hip", "-real-true16", "-mcode-object-version=5"] {
-        assert!(options.contains(option), "{options}");
-    }
-}
 
 /// A new entry, and its file.
 fn entry(code: &str) -> (cache::Entry, PathBuf) {

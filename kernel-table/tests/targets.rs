@@ -1,18 +1,9 @@
-//! How the build chooses its targets. A build script can hold no tests of its own.
+//! How the build chooses its targets.
 
-#[path = "../../candle-kernels/build/hip/targets.rs"]
-mod targets;
+use kernel_table::build::targets::compile_each;
 
-thread_local!(static VALUE: std::cell::Cell<&'static str> = const { std::cell::Cell::new("") });
-
-/// Stands for the build script's reading of the environment.
-fn variable(_: &str) -> Option<String> {
-    Some(VALUE.get().into())
-}
-
-fn choose(value: &'static str) -> Result<Vec<String>, String> {
-    VALUE.set(value);
-    targets::compile_each(|_| Ok(()))
+fn choose(named: &str) -> Result<Vec<String>, String> {
+    compile_each(named, |_| Ok(()))
 }
 
 #[test]
@@ -53,9 +44,8 @@ fn only_a_named_target_can_fail_the_build() {
         true => Err("invalid target ID".to_owned()),
         false => Ok(()),
     };
-    assert_eq!(targets::compile_each(compile).unwrap(), others);
+    assert_eq!(compile_each("", compile).unwrap(), others);
 
-    VALUE.set(unknown.clone().leak());
-    let error = targets::compile_each(compile).unwrap_err();
+    let error = compile_each(unknown, compile).unwrap_err();
     assert!(error.contains(unknown) && error.contains("invalid target ID"));
 }

@@ -1,8 +1,8 @@
 //! Assembles one self-contained text for a `.hip` file, which hipcc and hiprtc both take.
 
-use super::args::{CONSTANTS, STRUCTS};
-use super::family::DType;
-use super::table::{FAMILIES, OPERATION_SETS};
+use crate::args::{CONSTANTS, STRUCTS};
+use crate::family::DType;
+use crate::table::{FAMILIES, OPERATION_SETS};
 use std::collections::HashSet;
 use std::fs;
 use std::path::Path;

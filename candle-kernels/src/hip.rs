@@ -2,14 +2,8 @@
 //!
 //! This is the interface to `rocm-backend`, which is released with it. It is not a stable API.
 
-#[macro_use]
-mod family;
-pub mod args;
-pub mod cache;
-pub mod flags;
-pub mod table;
-
-pub use family::{DType, DTypes, Family, FamilyInfo, Instance, Operation, OperationSet};
+pub use kernel_table::{args, cache, flags, table};
+pub use kernel_table::{DType, DTypes, Family, FamilyInfo, Instance, Operation, OperationSet};
 
 /// One `.hip` file.
 pub struct Module {

@@ -1,17 +1,20 @@
 //! Chooses the GPU targets to compile for.
 
-use super::variable;
 use std::collections::BTreeSet;
 use std::fs;
 
 /// CDNA2, CDNA3, RDNA2, RDNA3 and RDNA4.
-const ONE_A_FAMILY: [&str; 5] = ["gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1201"];
+const ONE_PER_FAMILY: [&str; 5] = ["gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1201"];
 
 /// Returns the targets that compiled. Only one that the user named may fail the build: the others
 /// are guesses, such as an integrated GPU that the compiler does not know, and hiprtc can serve them.
-pub fn compile_each(compile: impl Fn(&str) -> Result<(), String>) -> Result<Vec<String>, String> {
-    let named = parse(&variable("CANDLE_ROCM_ARCH").unwrap_or_default())?;
-    let defaults = || ONE_A_FAMILY.map(String::from).into();
+/// `named` is the value of `CANDLE_ROCM_ARCH`.
+pub fn compile_each(
+    named: &str,
+    compile: impl Fn(&str) -> Result<(), String>,
+) -> Result<Vec<String>, String> {
+    let named = parse(named)?;
+    let defaults = || ONE_PER_FAMILY.map(String::from).into();
     let mut choices = [named.clone(), present()].into_iter();
     let targets = choices.find(|targets| !targets.is_empty());
     let mut compiled = Vec::new();
