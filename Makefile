@@ -6,7 +6,8 @@ ALL_TARGETS := gfx1100 gfx90a gfx942 gfx1201 gfx1030 gfx1151 gfx906
 ROCM7_TARGETS := gfx1100 gfx942 gfx1201
 comma := ,
 ARCH_LIST = $(subst $() ,$(comma),$(strip $(TARGETS)))
-SIMULATED_TEST = cargo xtask sim --arch $(firstword $(TARGETS)) -- cargo test --workspace --features rocm
+SIMULATED_TEST = cargo xtask sim --arch $(firstword $(TARGETS)) -- cargo xtask test
+WITH_ROCM := -- --workspace --features rocm
 
 # These reach the shell in the environment, exactly as they were typed. Make would otherwise expand
 # a dollar sign in them, and run what `$(shell ...)` holds.
@@ -78,13 +79,12 @@ test-targets:
 	cargo xtask kernels --arch $(ARCH_LIST)
 	set -e; once=; for target in $(TARGETS); do \
 		echo "== $$target"; \
-		cargo xtask sim --arch $$target --audit -- \
-			cargo test --workspace --features rocm -- $$once; \
+		cargo xtask sim --arch $$target --audit -- cargo xtask test $$once $(WITH_ROCM); \
 		once="--skip quantized_tests::imatrix_ --skip models_on_the_cpu"; \
 	done
-	CANDLE_ROCM_ALLOCATOR=caching $(SIMULATED_TEST) --test rocm_ops --test rocm_quantized \
-		--test rocm_fusion -- reuse programs:: models::
-	CANDLE_ROCM_FUSION=off $(SIMULATED_TEST) --test rocm_moe
+	CANDLE_ROCM_ALLOCATOR=caching $(SIMULATED_TEST) --test rocm_ops --test rocm_fusion \
+		--only reuse --only programs:: --only models:: $(WITH_ROCM)
+	CANDLE_ROCM_FUSION=off $(SIMULATED_TEST) --test rocm_moe $(WITH_ROCM)
 
 lint:
 	.ci/lint

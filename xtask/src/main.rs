@@ -13,6 +13,7 @@ mod rebase;
 mod rocm_root;
 mod run;
 mod sim;
+mod test;
 mod worker;
 
 use clap::Parser;
@@ -22,6 +23,8 @@ use clap::Parser;
 enum Task {
     /// Run a program or a cargo command with a simulated AMD GPU and the testbed's hipcc
     Sim(sim::Args),
+    /// Run `cargo test`, and fail if a name that selects or skips tests matches none
+    Test(test::Args),
     /// Pack programs and the NVIDIA bridge, to run on a machine with an NVIDIA GPU
     Bundle(bundle::Args),
     /// Edit our patches to the upstream Candle crates
@@ -61,6 +64,7 @@ enum Task {
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Sim(args) => sim::run(args),
+        Task::Test(args) => test::run(args),
         Task::Bundle(args) => bundle::run(args),
         Task::Overlay(command) => overlay::run(command),
         Task::Fork(args) => fork::run(args),

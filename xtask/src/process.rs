@@ -8,6 +8,16 @@ pub fn cargo() -> Command {
     Command::new(env::var_os("CARGO").unwrap_or("cargo".into()))
 }
 
+/// `cargo run` describes xtask in these variables, and `command` must not take them for its own.
+pub fn forget_own_package(command: &mut Command) {
+    for (name, _) in env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            command.env_remove(name);
+        }
+    }
+}
+
 /// `cargo xtask sim OPTIONS --`, to which the caller adds a program.
 pub fn simulated(options: &[&str]) -> Result<Command> {
     let mut command = Command::new(env::current_exe()?);

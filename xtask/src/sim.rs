@@ -1,6 +1,6 @@
 //! `cargo xtask sim`: runs a command with simulated GPUs. See docs/simulator.md.
 
-use crate::{paths, rocm_root};
+use crate::{paths, process, rocm_root};
 use anyhow::{ensure, Context, Result};
 use std::env;
 use std::ffi::OsString;
@@ -97,13 +97,7 @@ pub fn run(args: Args) -> Result<()> {
             command.env(format!("CANDLE_SIM_{name}"), value.to_string());
         }
     }
-    // `cargo run` describes xtask in these; the command must not take them for its own.
-    for (name, _) in env::vars_os() {
-        let text = name.to_string_lossy();
-        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
-            command.env_remove(name);
-        }
-    }
+    process::forget_own_package(&mut command);
     Err(command.exec()).with_context(|| format!("cannot run {:?}", args.command[0]))
 }
 
