@@ -65,9 +65,9 @@ impl DType {
         }
     }
 
-    /// The elements in a packet: one access of 16 bytes, or of 8 for the one-byte types.
+    /// The elements in a vector: one access of 16 bytes, or of 8 for the one-byte types.
     #[inline]
-    pub const fn packet(self) -> usize {
+    pub const fn vector_size(self) -> usize {
         match self.size() {
             1 => 8,
             size => 16 / size,
@@ -197,10 +197,12 @@ impl Instance {
     }
 }
 
+/// A last capital after a letter starts no word, so that `NeoX` is `neox` and `NT` is `nt`.
 fn snake_case(camel: &str) -> String {
     let mut snake = String::new();
-    for letter in camel.chars() {
-        if letter.is_ascii_uppercase() && !snake.is_empty() {
+    for (at, letter) in camel.char_indices() {
+        let is_suffix = at + 1 == camel.len() && snake.ends_with(char::is_alphabetic);
+        if letter.is_ascii_uppercase() && at > 0 && !is_suffix {
             snake.push('_');
         }
         snake.push(letter.to_ascii_lowercase());
@@ -231,11 +233,13 @@ macro_rules! operations {
 }
 
 macro_rules! families {
-    ($($module:literal { $($family:ident: $set:ident, $args:ident, $threads:expr;)* })*) => {
+    ($($folder:literal {
+        $($module:literal { $($family:ident: $set:ident, $args:ident, $threads:expr;)* })*
+    })*) => {
         #[allow(non_camel_case_types, clippy::upper_case_acronyms)]
-        enum Position { $($($family,)*)* }
+        enum Position { $($($($family,)*)*)* }
 
-        $($(pub const $family: Family<$set, $args> = Family(
+        $($($(pub const $family: Family<$set, $args> = Family(
             &FamilyInfo {
                 index: Position::$family as usize,
                 constant: stringify!($family),
@@ -245,9 +249,10 @@ macro_rules! families {
                 max_threads: $threads,
             },
             std::marker::PhantomData,
-        );)*)*
+        );)*)*)*
 
-        pub const FAMILIES: &[&FamilyInfo] = &[$($($family.0,)*)*];
-        pub const MODULES: &[&str] = &[$($module,)*];
+        pub const FAMILIES: &[&FamilyInfo] = &[$($($($family.0,)*)*)*];
+        /// The folder and the stem of each `.hip` file.
+        pub const MODULES: &[(&str, &str)] = &[$($(($folder, $module),)*)*];
     };
 }

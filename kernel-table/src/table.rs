@@ -15,7 +15,7 @@ const BLAS: DTypes = DTypes::of(&[DType::BF16, DType::F16, DType::F32, DType::F6
 const UP_TO_F32: DTypes = DTypes::of(&[DType::BF16, DType::F16, DType::F32]);
 /// One type of each size, for kernels that only move bits. See [`DType::bits`].
 const BITS: DTypes = DTypes::of(&[DType::U8, DType::I16, DType::U32, DType::I64]);
-/// For kernels that move whole packets, read quantized blocks, or take their types as arguments.
+/// For kernels that move whole vectors, read quantized blocks, or take their types as arguments.
 const BYTES: DTypes = DTypes::of(&[DType::U8]);
 
 operations! {
@@ -37,130 +37,147 @@ operations! {
     }
     /// By the size of the condition's type.
     Select { By8: BITS, By16: BITS, By32: BITS, By64: BITS, }
-    Access { Packed: BITS, Strided: BITS, }
-    Chain { Packed: BYTES, Strided: BYTES, }
-    SmallChains { Any: BYTES, }
+    Access { Vectorized: BITS, Strided: BITS, }
+    ExprAccess { Vectorized: BYTES, Strided: BYTES, }
+    MultiTensor { Any: BYTES, }
     /// `Min` and `Max` also find where the extreme is.
     Reduce { Sum: ALL, Min: ALL, Max: ALL, }
     Normalize { Softmax: FLOATS, RmsNorm: FLOATS, LayerNorm: FLOATS, }
-    Ragged { Softmax: FLOATS, }
-    /// Which two elements of a head turn together.
-    Rope { Halves: FLOATS, Neighbours: FLOATS, }
-    Gather { Elements: BITS, Packets: BYTES, }
-    Scatter { Set: BITS, Add: ALL, AddPackets: ALL, }
+    /// For rows that start or end inside a vector, whose ends are peeled off.
+    Peeled { Softmax: FLOATS, }
+    /// Which two elements of a head rotate together: i and i + half, or 2i and 2i + 1.
+    Rope { NeoX: FLOATS, Interleaved: FLOATS, }
+    Gather { Elements: BITS, Vectors: BYTES, }
+    Scatter { Set: BITS, Add: ALL, AddVectors: ALL, }
     SortTile { Keys: ALL, }
     /// By the size of the keys.
     SortMerge { Keys: DTypes::of(&[DType::U32, DType::I64]), }
-    /// By the most rows that the kernel takes, and whether it reads packets.
-    FewRows {
-        Packed1: BLAS, Packed2: BLAS, Packed4: BLAS, Packed8: BLAS, Strided1: BLAS, Strided8: BLAS,
+    /// By the most rows that the kernel takes, and whether it reads vectors.
+    Gemv {
+        Vectorized1: BLAS, Vectorized2: BLAS, Vectorized4: BLAS, Vectorized8: BLAS,
+        Strided1: BLAS, Strided8: BLAS,
     }
-    /// By which operands are contiguous across the depth, not along it.
-    Gemm { TurnNeither: BLAS, TurnLeft: BLAS, TurnRight: BLAS, TurnBoth: BLAS, Strided: BLAS, }
+    /// In row-major terms, N is an operand stored as it is multiplied, `lhs` as (m, k) or `rhs` as
+    /// (k, n), and T is its transpose. So a linear layer is NT.
+    Gemm { NT: BLAS, TT: BLAS, NN: BLAS, TN: BLAS, Strided: BLAS, }
     /// Q8_1 is Q8_0 with a field that nothing reads.
     Quantized {
         Q4_0: BYTES, Q4_1: BYTES, Q5_0: BYTES, Q5_1: BYTES, Q8_0: BYTES,
         Q2K: BYTES, Q3K: BYTES, Q4K: BYTES, Q5K: BYTES, Q6K: BYTES, Q8K: BYTES,
     }
-    FloatVector { Weights: UP_TO_F32, }
-    /// By the rows of a tile: half of `PANEL_SIDE`, or all.
-    Panel { Short: UP_TO_F32, Tall: UP_TO_F32, }
-    Activations { Bytes: UP_TO_F32, Halves: UP_TO_F32, }
+    GemvFused { Weights: UP_TO_F32, }
+    /// By the rows of a tile: half of `GEMM_SMALL_TILE`, or all.
+    GemmSmall { Short: UP_TO_F32, Tall: UP_TO_F32, }
+    Quantize { Q8: UP_TO_F32, F16: UP_TO_F32, }
     Experts {
-        Starts: BYTES, Dot: UP_TO_F32, Short: UP_TO_F32, Tall: UP_TO_F32, Unaligned: UP_TO_F32,
+        Starts: BYTES, Gemv: UP_TO_F32, Short: UP_TO_F32, Tall: UP_TO_F32, Unaligned: UP_TO_F32,
     }
     /// By the largest head size that the kernel takes.
-    Attend {
+    AttnPrefill {
         Head32: DTypes::of(&[DType::F32]),
         Head64: UP_TO_F32, Head128: UP_TO_F32, Head256: UP_TO_F32, Head512: UP_TO_F32,
     }
-    AttendFew { Head64: UP_TO_F32, Head128: UP_TO_F32, Head256: UP_TO_F32, }
-    AttendOne { Query: UP_TO_F32, }
-    MergeAttention { Parts: UP_TO_F32, }
+    AttnSplitKv { Head64: UP_TO_F32, Head128: UP_TO_F32, Head256: UP_TO_F32, }
+    AttnDecode { Query: UP_TO_F32, }
+    AttnCombine { Parts: UP_TO_F32, }
     Convolve { Narrow: ALL, Wide: BLAS, Transposed: ALL, }
-    Unfold { Patches: BITS, }
-    Fold { Patches: BLAS, }
+    Im2col { Patches: BITS, }
+    Col2im { Patches: BLAS, }
     Resample { Average: ALL, Max: ALL, Nearest: BITS, Bilinear: ALL, }
     Random { Uniform: FLOATS, Normal: FLOATS, }
 }
 
 families! {
-    "unary" { UNARY: Unary, MapArgs, BLOCK; }
-    "binary" {
-        BINARY: Binary, MapArgs, BLOCK;
-        BINARY_STRIDED: AnyOp, MapArgs, BLOCK;
-        COMPARE: Compare, MapArgs, BLOCK;
-        COMPARE_STRIDED: AnyOp, MapArgs, BLOCK;
+    "elementwise" {
+        "unary" { UNARY: Unary, ElementwiseArgs, BLOCK; }
+        "binary" {
+            BINARY: Binary, ElementwiseArgs, BLOCK;
+            BINARY_STRIDED: AnyOp, ElementwiseArgs, BLOCK;
+            COMPARE: Compare, ElementwiseArgs, BLOCK;
+            COMPARE_STRIDED: AnyOp, ElementwiseArgs, BLOCK;
+        }
+        "cast" { CAST: Cast, ElementwiseArgs, BLOCK; }
+        "select" {
+            SELECT: Select, ElementwiseArgs, BLOCK;
+            SELECT_STRIDED: Select, ElementwiseArgs, BLOCK;
+        }
+        "copy" {
+            COPY: Access, ElementwiseArgs, BLOCK;
+            FILL: Access, ElementwiseArgs, BLOCK;
+            TRANSPOSE: Access, TransposeArgs, BLOCK;
+        }
+        "expr" { EXPR: ExprAccess, ExprArgs, BLOCK; }
+        "multi_tensor" { MULTI_TENSOR: MultiTensor, MultiTensorArgs, BLOCK; }
+        "random" { RANDOM: Random, RandomArgs, BLOCK; }
     }
-    "cast" { CAST: Cast, MapArgs, BLOCK; }
-    "select" {
-        SELECT: Select, MapArgs, BLOCK;
-        SELECT_STRIDED: Select, MapArgs, BLOCK;
-    }
-    "copy" {
-        COPY: Access, MapArgs, BLOCK;
-        FILL: Access, MapArgs, BLOCK;
-        TRANSPOSE: Access, TransposeArgs, BLOCK;
-    }
-    "chain" { CHAIN: Chain, ChainArgs, BLOCK; }
-    "small_chains" { SMALL_CHAINS: SmallChains, SmallChainsArgs, BLOCK; }
     "reduce" {
-        REDUCE_ROWS: Reduce, ReduceArgs, BLOCK;
-        REDUCE_COLUMNS: Reduce, ReduceArgs, BLOCK;
-        REDUCE_STRIDED: Reduce, ReduceArgs, BLOCK;
+        "reduce" {
+            REDUCE_ROWS: Reduce, ReduceArgs, BLOCK;
+            REDUCE_COLUMNS: Reduce, ReduceArgs, BLOCK;
+            REDUCE_STRIDED: Reduce, ReduceArgs, BLOCK;
+        }
+        "normalize" {
+            NORMALIZE: Normalize, NormalizeArgs, MAX_BLOCK;
+            NORMALIZE_UNALIGNED: Normalize, NormalizeArgs, MAX_BLOCK;
+            NORMALIZE_PEELED: Peeled, NormalizeArgs, MAX_BLOCK;
+        }
     }
-    "normalize" {
-        NORMALIZE: Normalize, NormalizeArgs, MAX_BLOCK;
-        NORMALIZE_UNALIGNED: Normalize, NormalizeArgs, MAX_BLOCK;
-        NORMALIZE_RAGGED: Ragged, NormalizeArgs, MAX_BLOCK;
+    "matmul" {
+        "gemv" {
+            GEMV_DOT: Gemv, MatmulArgs, BLOCK;
+            GEMV_AXPY: Gemv, MatmulArgs, BLOCK;
+        }
+        "gemm" { GEMM: Gemm, MatmulArgs, BLOCK; }
+        "gemv_fused" {
+            QGEMV_FUSED: Quantized, GemvFusedArgs, BLOCK;
+            GEMV_FUSED: GemvFused, GemvFusedArgs, BLOCK;
+        }
+        "gemm_small" { GEMM_SMALL: GemmSmall, GemmSmallArgs, BLOCK; }
+        "experts" { EXPERTS: Experts, GroupedMatmulArgs, BLOCK; }
     }
-    "rope" {
-        ROPE: Rope, RopeArgs, BLOCK;
-        ROPE_UNALIGNED: Rope, RopeArgs, BLOCK;
-        TOGETHER: Rope, TogetherArgs, BLOCK;
+    "quant" {
+        "dequantize" { DEQUANTIZE: Quantized, DequantizeArgs, BLOCK; }
+        "quantize" { QUANTIZE: Quantize, QuantizeArgs, BLOCK; }
+        "qgemm_small" { QGEMM_SMALL: Quantized, GemmSmallArgs, BLOCK; }
+        "qgemv" {
+            QGEMV_1: Quantized, GroupedMatmulArgs, BLOCK;
+            QGEMV_4: Quantized, GroupedMatmulArgs, BLOCK;
+            QGEMV_8: Quantized, GroupedMatmulArgs, BLOCK;
+        }
+        "qgemm" {
+            QGEMM_SHORT: Quantized, GroupedMatmulArgs, BLOCK;
+            QGEMM_TALL: Quantized, GroupedMatmulArgs, BLOCK;
+        }
     }
-    "indexing" {
-        GATHER: Gather, GatherArgs, BLOCK;
-        SCATTER: Scatter, ScatterArgs, BLOCK;
+    "attention" {
+        "rope" {
+            ROPE: Rope, RopeArgs, BLOCK;
+            ROPE_UNALIGNED: Rope, RopeArgs, BLOCK;
+            MULTI_ROPE_COPY: Rope, MultiRopeCopyArgs, BLOCK;
+        }
+        "attn_prefill" { ATTN_PREFILL: AttnPrefill, AttentionArgs, BLOCK; }
+        "attn_split_kv" {
+            ATTN_SPLIT_KV: AttnSplitKv, AttentionArgs, BLOCK;
+            ATTN_COMBINE: AttnCombine, AttentionArgs, BLOCK;
+        }
+        "attn_decode" { ATTN_DECODE: AttnDecode, AttentionArgs, ATTN_DECODE_BLOCK; }
     }
-    "sort" {
-        SORT_TILE: SortTile, SortArgs, BLOCK;
-        SORT_MERGE: SortMerge, SortArgs, BLOCK;
-    }
-    "few_rows" {
-        FEW_ROWS_DOT: FewRows, ProductArgs, BLOCK;
-        FEW_ROWS_AXPY: FewRows, ProductArgs, BLOCK;
-    }
-    "gemm" { GEMM: Gemm, ProductArgs, BLOCK; }
-    "dequantize" { DEQUANTIZE: Quantized, DequantizeArgs, BLOCK; }
-    "activations" { ACTIVATIONS: Activations, ActivationArgs, BLOCK; }
-    "vector" {
-        QUANTIZED_VECTOR: Quantized, VectorArgs, BLOCK;
-        FLOAT_VECTOR: FloatVector, VectorArgs, BLOCK;
-    }
-    "panel" { PANEL: Panel, PanelArgs, BLOCK; }
-    "quantized_panel" { QUANTIZED_PANEL: Quantized, PanelArgs, BLOCK; }
-    "quantized_dot" {
-        QUANTIZED_DOT_1: Quantized, LinearArgs, BLOCK;
-        QUANTIZED_DOT_4: Quantized, LinearArgs, BLOCK;
-        QUANTIZED_DOT_8: Quantized, LinearArgs, BLOCK;
-    }
-    "quantized_tiled" {
-        QUANTIZED_TILED_SHORT: Quantized, LinearArgs, BLOCK;
-        QUANTIZED_TILED_TALL: Quantized, LinearArgs, BLOCK;
-    }
-    "experts" { EXPERTS: Experts, LinearArgs, BLOCK; }
-    "attention" { ATTEND: Attend, AttentionArgs, BLOCK; }
-    "split_attention" {
-        ATTEND_FEW: AttendFew, AttentionArgs, BLOCK;
-        MERGE_ATTENTION: MergeAttention, AttentionArgs, BLOCK;
-    }
-    "lone_attention" { ATTEND_ONE: AttendOne, AttentionArgs, LONE_BLOCK; }
     "conv" {
-        CONVOLVE: Convolve, ConvolveArgs, BLOCK;
-        UNFOLD: Unfold, PatchArgs, BLOCK;
-        FOLD: Fold, PatchArgs, BLOCK;
+        "conv" {
+            CONVOLVE: Convolve, ConvolveArgs, BLOCK;
+            IM2COL: Im2col, Im2colArgs, BLOCK;
+            COL2IM: Col2im, Im2colArgs, BLOCK;
+        }
+        "resample" { RESAMPLE: Resample, ResampleArgs, BLOCK; }
     }
-    "resample" { RESAMPLE: Resample, ResampleArgs, BLOCK; }
-    "random" { RANDOM: Random, RandomArgs, BLOCK; }
+    "index" {
+        "indexing" {
+            GATHER: Gather, GatherArgs, BLOCK;
+            SCATTER: Scatter, ScatterArgs, BLOCK;
+        }
+        "sort" {
+            SORT_TILE: SortTile, SortArgs, BLOCK;
+            SORT_MERGE: SortMerge, SortArgs, BLOCK;
+        }
+    }
 }

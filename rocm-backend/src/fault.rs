@@ -56,15 +56,15 @@ impl FaultSlot {
 fn attention_fault(code: u32, found: i64, limit: u64) -> Option<Error> {
     let offset = |name| format!("`{name}` has {found} where at most {limit} can stand");
     let reason = match code {
-        args::FAULT_QUERY_START => offset("seqlens_q"),
-        args::FAULT_KEY_START => offset("seqlens_k"),
-        args::FAULT_LONGEST_QUERY => {
+        args::FAULT_CU_SEQLENS_Q => offset("seqlens_q"),
+        args::FAULT_CU_SEQLENS_K => offset("seqlens_k"),
+        args::FAULT_MAX_SEQLEN_Q => {
             format!("`max_seqlen_q` is {limit}, but a sequence has {found} queries")
         }
         args::FAULT_PAGED_LENGTH => {
             format!("`seqlens_k` gives a sequence {found} keys, but `block_table` holds {limit}")
         }
-        args::FAULT_PAGE => format!("`block_table` names page {found} of {limit}"),
+        args::FAULT_BLOCK_TABLE => format!("`block_table` names page {found} of {limit}"),
         _ => return None,
     };
     Some(Error::invalid("an earlier flash-attn", reason))

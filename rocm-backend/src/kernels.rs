@@ -194,7 +194,7 @@ mod tests {
     fn every_gfx9_target_has_64_lanes() {
         let module = MODULES
             .iter()
-            .find(|module| module.name == "activations")
+            .find(|module| module.name == "quantize")
             .unwrap();
         for (target, lanes) in [
             ("gfx900", 64),

@@ -166,7 +166,7 @@ impl View {
 
     /// The same for its type's packets.
     pub(crate) fn is_packed(&self) -> bool {
-        self.has_packed_rows(self.dtype.packet())
+        self.has_packed_rows(self.dtype.vector_size())
     }
 }
 

@@ -101,7 +101,7 @@ fn compile(rocm: &rocm_root::RocmRoot, targets: &[String]) -> Result<PathBuf> {
         message["out_dir"]
             .as_str()
             .filter(|_| ours)
-            .map(PathBuf::from)
+            .map(|out| PathBuf::from(out).join("hip"))
     });
     folders
         .next()

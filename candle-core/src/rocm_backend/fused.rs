@@ -97,9 +97,9 @@ macro_rules! rope {
     };
 }
 
-rope!(rope, Rope::Halves, time = 2);
-rope!(rope_i, Rope::Neighbours, time = 2);
-rope!(rope_thd, Rope::Halves, time = 1);
+rope!(rope, Rope::NeoX, time = 2);
+rope!(rope_i, Rope::Interleaved, time = 2);
+rope!(rope_thd, Rope::NeoX, time = 1);
 
 /// Spreads a table, (time, pair) or (batch, time, pair), over heads whose time is dimension `time`.
 fn angles(table: View, heads: &Layout, time: usize) -> Result<View> {

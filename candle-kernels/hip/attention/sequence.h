@@ -1,7 +1,7 @@
 // Where one sequence's queries and keys are, and which keys each query sees. Offsets and pages
 // come from device memory that the host has not seen, so they are checked here.
 
-#include "ids.h"
+#include "index/ids.h"
 #include "prelude/tile_chain.h"
 
 template <class T> DEVICE constexpr T greatest(T a, T b) { return a < b ? b : a; }
@@ -33,15 +33,15 @@ struct Sequence {
 
   // One with offsets out of range has no queries.
   DEVICE Sequence(const AttentionArgs &args, u32 index)
-      : index(index), outer(index), queries(args.query_count), keys(args.key_count) {
-    if (!args.query_starts)
+      : index(index), outer(index), queries(args.seqlen_q), keys(args.seqlen_k) {
+    if (!args.cu_seqlens_q)
       return;
-    const u32 *query_starts = typed<u32>(args.query_starts) + index;
-    const u32 *key_starts = typed<u32>(args.key_starts) + index;
-    u32 query_end = query_starts[1], key_end = key_starts[1];
+    const u32 *cu_seqlens_q = typed<u32>(args.cu_seqlens_q) + index;
+    const u32 *cu_seqlens_k = typed<u32>(args.cu_seqlens_k) + index;
+    u32 query_end = cu_seqlens_q[1], key_end = cu_seqlens_k[1];
     outer = 0;
-    first_query = query_starts[0];
-    first_key = key_starts[0];
+    first_query = cu_seqlens_q[0];
+    first_key = cu_seqlens_k[0];
     queries = query_end - first_query;
     keys = key_end - first_key;
 
@@ -50,16 +50,16 @@ struct Sequence {
       if (value > most)
         what = otherwise, found = value, limit = most;
     };
-    require(queries, args.longest_query, FAULT_LONGEST_QUERY);
-    if (args.pages)
-      require(keys, args.key_count, FAULT_PAGED_LENGTH);
-    require(first_key, key_end, FAULT_KEY_START);
-    require(first_query, query_end, FAULT_QUERY_START);
-    if (args.pages)
+    require(queries, args.max_seqlen_q, FAULT_MAX_SEQLEN_Q);
+    if (args.block_table)
+      require(keys, args.seqlen_k, FAULT_PAGED_LENGTH);
+    require(first_key, key_end, FAULT_CU_SEQLENS_K);
+    require(first_query, query_end, FAULT_CU_SEQLENS_Q);
+    if (args.block_table)
       first_key = 0;
     else
-      require(key_end, args.key_count, FAULT_KEY_START);
-    require(query_end, args.query_count, FAULT_QUERY_START);
+      require(key_end, args.seqlen_k, FAULT_CU_SEQLENS_K);
+    require(query_end, args.seqlen_q, FAULT_CU_SEQLENS_Q);
     if (what) {
       queries = 0;
       if (thread_index() == 0)
@@ -86,27 +86,27 @@ struct Sequence {
 
 // Brings the keys and values of `span` to shared memory, through registers, so that one tile is
 // in flight while another is used. Whatever lies outside the span or the head is zero.
-template <class P, class Strip> struct KeyStager {
+template <class P, class WarpTile> struct KeyStager {
   using T = typename P::T;
-  static constexpr u32 N = PACKET<T>, RUNS = BLOCK / (P::HEAD / N), RUN = P::KEYS / RUNS;
-  static_assert(ATTENTION_PAGE_UNIT % RUN == 0);
+  static constexpr u32 N = VECTOR_SIZE<T>, RUNS = BLOCK / (P::HEAD / N), RUN = P::KEYS / RUNS;
+  static_assert(PAGE_SIZE_MULTIPLE % RUN == 0);
 
   const AttentionArgs &args;
   const Sequence &sequence;
   u32 head;
   Span span;
   u32 outer = sequence.outer;
-  Array<Packet<T, N>, RUN> keys = {}, values = {};
+  Array<Vector<T, N>, RUN> keys = {}, values = {};
 
-  // A thread takes one packet of RUN neighbouring keys, and eight threads 128 bytes of each.
+  // A thread takes one vector of RUN neighbouring keys, and eight threads 128 bytes of each.
   static DEVICE u32 first() { return thread_index() / 8 % RUNS * RUN; }
   static DEVICE u32 dim() { return (thread_index() / 8 / RUNS * 8 + thread_index() % 8) * N; }
 
   DEVICE void find_page(i32 tile) {
     u32 key = tile + first();
-    if (args.pages && span.overlaps(key, RUN)) {
-      peel(key, args.page_size);
-      outer = typed<u32>(args.pages)[u64(sequence.index) * args.page_columns + key];
+    if (args.block_table && span.overlaps(key, RUN)) {
+      divmod(key, args.page_size);
+      outer = typed<u32>(args.block_table)[u64(sequence.index) * args.block_table_stride + key];
     }
   }
 
@@ -114,11 +114,11 @@ template <class P, class Strip> struct KeyStager {
   DEVICE void fetch(i32 tile) {
     u32 key = computed_here(tile + first()), position = sequence.first_key + key;
     bool wanted = span.overlaps(key, RUN);
-    if (args.pages) {
+    if (args.block_table) {
       u32 page = key;
-      position = peel(page, args.page_size);
+      position = divmod(page, args.page_size);
       if (wanted && outer >= args.page_count) {
-        report(args, FAULT_PAGE, outer, args.page_count);
+        report(args, FAULT_BLOCK_TABLE, outer, args.page_count);
         wanted = false;
       }
     }
@@ -128,18 +128,18 @@ template <class P, class Strip> struct KeyStager {
       for (u32 i = 0; i < RUN; i++, from += heads.strides[2]) {
         run[i] = {};
         if (wanted & (dim() < size) & span.covers(key + i, 1))
-          run[i] = Packet<T, N>::load(from);
+          run[i] = Vector<T, N>::load(from);
       }
     };
-    load(keys, args.keys, args.key_size);
-    load(values, args.values, args.value_size);
+    load(keys, args.keys, args.head_dim);
+    load(values, args.values, args.head_dim_v);
     find_page(tile + P::KEYS);
   }
 
-  DEVICE void place(typename Strip::Staged &staged) const {
+  DEVICE void place(typename WarpTile::Staged &staged) const {
     UNROLL
     for (u32 i = 0; i < RUN; i++)
-      keys[i].store(staged.keys + (first() + i) * Strip::KEY_PITCH + dim());
-    Strip::place_values(staged, first(), dim(), values);
+      keys[i].store(staged.keys + (first() + i) * WarpTile::KEY_PITCH + dim());
+    WarpTile::place_values(staged, first(), dim(), values);
   }
 };

@@ -1,7 +1,7 @@
-// From a strip's raw scores to weights: what changes and hides scores, and the running softmax.
+// From a warp tile's raw scores to weights: what changes and hides scores, and the running softmax.
 
 #include "attention/sequence.h"
-#include "attention/strip.h"
+#include "attention/warp_tile.h"
 
 struct Larger {
   DEVICE f32 operator()(f32 a, f32 b) const { return fmax(a, b); }
@@ -15,15 +15,15 @@ template <class T> DEVICE f32 tanh_for(f32 x) {
   return fabs(x) < 0.03f ? fma(x * x, x * (-1.0f / 3), x) : closed;
 }
 
-// One row of a block. The heads that share a key head are neighbouring rows.
+// One row of a block. With GQA, the heads that share a key head are neighbouring rows.
 struct Row {
   u32 head, query;
 };
 
-template <class Strip> struct Softmax {
-  using T = typename Strip::T;
-  using Scores = typename Strip::Scores;
-  static constexpr u32 OWNED = Strip::OWNED, ITEMS = Strip::ITEMS;
+template <class WarpTile> struct Softmax {
+  using T = typename WarpTile::T;
+  using Scores = typename WarpTile::Scores;
+  static constexpr u32 OWNED = WarpTile::OWNED, ITEMS = WarpTile::ITEMS;
   // The highest weight is two to this power. Without it, most weights of a long f16 row could be
   // subnormal, which some matrix cores take for zero.
   static constexpr f32 LIFT = same<T, f16> ? 15 : 0;
@@ -46,25 +46,25 @@ template <class Strip> struct Softmax {
 
   // Calls `change(score, owned, key)`.
   template <class F> static DEVICE void for_each(Scores &scores, i32 first_key, F change) {
-    first_key += Strip::lane_key();
+    first_key += WarpTile::lane_key();
     UNROLL
     for (u32 item = 0; item < ITEMS; item++)
-      change(scores[item], Strip::owner(item), first_key + i32(Strip::key(item)));
+      change(scores[item], WarpTile::owner(item), first_key + i32(WarpTile::key(item)));
   }
 
-  DEVICE void apply_slopes(Scores &scores, i32 first_key) const {
+  DEVICE void apply_alibi(Scores &scores, i32 first_key) const {
     f32 slopes[OWNED];
     i32 leads[OWNED];
     UNROLL
     for (u32 owned = 0; owned < OWNED; owned++) {
-      slopes[owned] = typed<f32>(args.slopes)[computed_here(rows[owned].head)];
+      slopes[owned] = typed<f32>(args.alibi_slopes)[computed_here(rows[owned].head)];
       leads[owned] = computed_here(sequence.position(rows[owned].query) - first_key);
-      leads[owned] -= Strip::lane_key();
+      leads[owned] -= WarpTile::lane_key();
     }
     UNROLL
     for (u32 item = 0; item < ITEMS; item++) {
-      f32 distance = fabs(f32(leads[Strip::owner(item)]) - Strip::key(item));
-      scores[item] = fma(-slopes[Strip::owner(item)], distance, scores[item]);
+      f32 distance = fabs(f32(leads[WarpTile::owner(item)]) - WarpTile::key(item));
+      scores[item] = fma(-slopes[WarpTile::owner(item)], distance, scores[item]);
     }
   }
 
@@ -89,11 +89,11 @@ template <class Strip> struct Softmax {
 
   DEVICE void adjust(Scores &scores, i32 first_key) const {
     for_each(scores, first_key, [&](f32 &score, u32, i32) { score *= args.score_scale; });
-    if (args.cap != 0)
+    if (args.softcap != 0)
       for_each(scores, first_key,
-               [&](f32 &score, u32, i32) { score = args.cap * tanh_for<T>(score); });
-    if (args.slopes)
-      apply_slopes(scores, first_key);
+               [&](f32 &score, u32, i32) { score = args.softcap * tanh_for<T>(score); });
+    if (args.alibi_slopes)
+      apply_alibi(scores, first_key);
     if (!args.mask.data)
       return;
     if (DType(args.mask_type) == DType::U8)
@@ -108,15 +108,15 @@ template <class Strip> struct Softmax {
     bool all_visible = true;
     UNROLL
     for (u32 owned = 0; owned < OWNED; owned++)
-      all_visible &= visible[owned].covers(first_key, Strip::STEP);
+      all_visible &= visible[owned].covers(first_key, WarpTile::STEP);
     if (!all_visible)
       for_each(scores, computed_here(first_key), [&](f32 &score, u32 owned, i32 key) {
         score = visible[owned].covers(key, 1) ? score : lowest<f32>();
       });
   }
 
-  // Turns scores into weights, and brings the strip's outputs to their scale.
-  DEVICE void weigh(Scores &scores, i32 first_key, Strip &strip) {
+  // Turns scores into weights, and brings the warp tile's outputs to their scale.
+  DEVICE void weigh(Scores &scores, i32 first_key, WarpTile &warp_tile) {
     if (args.adjusts)
       adjust(scores, first_key);
     hide(scores, first_key);
@@ -127,7 +127,7 @@ template <class Strip> struct Softmax {
     bool rose = false;
     UNROLL
     for (u32 owned = 0; owned < OWNED; owned++) {
-      f32 peak = Strip::over_row(bases[owned], Larger());
+      f32 peak = WarpTile::over_row(bases[owned], Larger());
       // A row that has seen no key yet must not subtract infinity from itself.
       bases[owned] = peak == lowest<f32>() ? 0 : peak;
       factors[owned] = rough_exp2((peaks[owned] - bases[owned]) * args.exponent_scale);
@@ -136,7 +136,7 @@ template <class Strip> struct Softmax {
       peaks[owned] = peak;
     }
     if (rose)
-      strip.rescale(factors);
+      warp_tile.rescale(factors);
     // The difference comes first: scaled, a mask's most negative float would overflow.
     for_each(scores, first_key, [&](f32 &score, u32 owned, i32) {
       score = rough_exp2(fma(score - bases[owned], args.exponent_scale, LIFT));

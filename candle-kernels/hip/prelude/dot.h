@@ -1,6 +1,6 @@
 // Short dot products, by one instruction where the target has it.
 
-#include "prelude/packet.h"
+#include "prelude/vector.h"
 
 // Of four signed bytes.
 DEVICE i32 dot_bytes(u32 a, u32 b, i32 sum) {
@@ -18,7 +18,7 @@ DEVICE i32 dot_bytes(u32 a, u32 b, i32 sum) {
 #endif
 }
 
-template <class T, u32 N> DEVICE Wide<T> dot(Packet<T, N> a, Packet<T, N> b, Wide<T> sum) {
+template <class T, u32 N> DEVICE Wide<T> dot(Vector<T, N> a, Vector<T, N> b, Wide<T> sum) {
 // CDNA's instruction flushes subnormal halves to zero.
 #if defined(__gfx906__) ||                                                                         \
     (defined(__GFX10__) && !defined(__gfx1010__) && !defined(__gfx1013__)) ||                      \

@@ -1,7 +1,7 @@
 // Reductions among the threads of a block. Every thread of the block must take part, and
 // `combine` must be commutative.
 
-#include "prelude/packet.h"
+#include "prelude/vector.h"
 
 template <u32 MASK, class T> DEVICE T lane_xor(T value) {
   if constexpr (sizeof(T) < 4) {

@@ -3,7 +3,7 @@
 #include "prelude/types.h"
 
 // Takes the remainder off `position`, which becomes the quotient.
-template <class Index, class D> DEVICE Index peel(Index &position, const D &divisor) {
+template <class Index, class D> DEVICE Index divmod(Index &position, const D &divisor) {
   Index quotient = (multiply_high(position, divisor.magic) + position) >> divisor.shift;
   Index remainder = position - quotient * divisor.value;
   position = quotient;
@@ -28,7 +28,7 @@ DEVICE void locate(const Indexer &indexer, u32 first, u32 step, u32 (&offsets)[N
     Axis axis = indexer.inner[d];
     UNROLL
     for (u32 i = 0; i < N; i++)
-      offsets[i] += peel(positions[i], axis.size) * axis.stride;
+      offsets[i] += divmod(positions[i], axis.size) * axis.stride;
   }
   UNROLL
   for (u32 i = 0; i < N; i++)

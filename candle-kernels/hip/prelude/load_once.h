@@ -1,7 +1,7 @@
 // Loads of what a kernel reads once and does not write, such as the weights in decoding. They
 // keep out of the caches, which leaves those to what is read again.
 
-#include "prelude/packet.h"
+#include "prelude/vector.h"
 
 template <class T> DEVICE T load_once(const T *from) {
 #if defined(__CUDACC__)
@@ -22,6 +22,6 @@ template <class T> DEVICE T load_once(const T *from) {
   return *from;
 }
 
-template <class P, class T> DEVICE P packet_once(const T *from) {
+template <class P, class T> DEVICE P vector_once(const T *from) {
   return load_once(reinterpret_cast<const P *>(from));
 }

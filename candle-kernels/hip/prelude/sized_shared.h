@@ -1,8 +1,8 @@
 // Shared memory whose size the launch gives.
 
-#include "prelude/packet.h"
+#include "prelude/vector.h"
 
-extern SHARED Packet<u32, 4> sized_shared[];
+extern SHARED Vector<u32, 4> sized_shared[];
 
 template <class T> DEVICE T *shared_at(u32 bytes) {
   return reinterpret_cast<T *>(reinterpret_cast<char *>(sized_shared) + bytes);

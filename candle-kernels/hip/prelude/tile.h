@@ -18,7 +18,7 @@ template <class T, class = void> struct Tile {
   static constexpr u32 DEPTH = sizeof(T) == 8 ? 1 : 2;
   static constexpr u32 LANES_ACROSS = 8, LANES_DOWN = WAVE / LANES_ACROSS;
   static constexpr u32 ROWS = TILE / LANES_DOWN, COLUMNS = TILE / LANES_ACROSS;
-  using Line = Packet<T, DEPTH>;
+  using Line = Vector<T, DEPTH>;
   using Left = Array<Line, ROWS>;
   using Right = Array<Line, COLUMNS>;
 
@@ -98,28 +98,28 @@ template <class T> struct Tile<T, When<is_half<T>>> {
 
 #else
 
-template <class E, u32 N> using Vector = E __attribute__((ext_vector_type(N)));
+template <class E, u32 N> using ExtVector = E __attribute__((ext_vector_type(N)));
 
 // On all of AMD's matrix cores, a lane holds N elements of the row or column `lane % 16`, and
 // sums of that column. The runs of 16 lanes share the depth, unless N is all of it.
 template <class T, u32 TILE_DEPTH, u32 N> struct MatrixCore {
   static constexpr u32 DEPTH = TILE_DEPTH;
   using Element = Choose<same<T, f16>, _Float16, Choose<same<T, bf16>, i16, T>>;
-  using Left = Choose<N == 1, Element, Vector<Element, N>>;
+  using Left = Choose<N == 1, Element, ExtVector<Element, N>>;
   using Right = Left;
-  using Sums = Vector<Wide<T>, TILE_ITEMS>;
+  using Sums = ExtVector<Wide<T>, TILE_ITEMS>;
 
   static DEVICE u32 run() { return lane_index() / TILE; }
   static DEVICE u32 row(u32 item) { return run() * TILE_ITEMS + item; }
   static DEVICE u32 column(u32) { return lane_index() % TILE; }
 
   static DEVICE Left load_left(const T *rows, u32 pitch) {
-    constexpr u32 PART = least(N, PACKET<T>);
+    constexpr u32 PART = least(N, VECTOR_SIZE<T>);
     const T *start = rows + lane_index() % TILE * pitch + run() * N % DEPTH;
-    Array<Packet<T, PART>, N / PART> parts;
+    Array<Vector<T, PART>, N / PART> parts;
     UNROLL
     for (u32 i = 0; i < N / PART; i++)
-      parts[i] = Packet<T, PART>::load(start + i * PART);
+      parts[i] = Vector<T, PART>::load(start + i * PART);
     return bit_cast<Left>(parts);
   }
   static DEVICE Right load_right(const T *columns, u32 pitch) { return load_left(columns, pitch); }

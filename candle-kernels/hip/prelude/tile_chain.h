@@ -27,19 +27,19 @@ template <class T> struct TileChain {
   static DEVICE u32 first_loaded_line() { return Tile<T>::column(0); }
   static DEVICE constexpr u32 lines_after(u32 item) { return item % 2 + item / 4 * 8; }
 
-  // `read(packet, owned, depth)` fills a packet from that line.
+  // `read(vector, owned, depth)` fills a vector from that line.
   template <class F> static DEVICE Held hold(F read) {
-    Array<Packet<T, 2>, 4> pairs;
+    Array<Vector<T, 2>, 4> pairs;
     UNROLL
     for (u32 i = 0; i < 4; i++)
       read(pairs[i], i % 2, Tile<T>::column(2 * i));
     return bit_cast<Held>(pairs);
   }
 
-  static DEVICE Packet<T, 2> rounded(f32 low, f32 high) { return {to_half_pair<T>(low, high)}; }
+  static DEVICE Vector<T, 2> rounded(f32 low, f32 high) { return {to_half_pair<T>(low, high)}; }
 
   // From the lane's own sums, `rounded`.
-  static DEVICE Held hold_sums(const Packet<T, TILE_ITEMS> &own) { return bit_cast<Held>(own); }
+  static DEVICE Held hold_sums(const Vector<T, TILE_ITEMS> &own) { return bit_cast<Held>(own); }
 
   static DEVICE void multiply_add(TileSums<T> &sums, const Held &held, const T *lines, u32 pitch) {
     Tile<T>::multiply_add(sums, held, Tile<T>::load_right(lines, pitch));
@@ -74,8 +74,8 @@ template <class T> struct TileChain {
   static DEVICE constexpr u32 lines_after(u32 item) { return INTERLEAVED ? 2 * item : item; }
 
   template <class F> static DEVICE Held hold(F read) {
-    constexpr u32 N = sizeof(Held) / sizeof(T), PART = least(N, PACKET<T>);
-    Array<Packet<T, PART>, N / PART> parts;
+    constexpr u32 N = sizeof(Held) / sizeof(T), PART = least(N, VECTOR_SIZE<T>);
+    Array<Vector<T, PART>, N / PART> parts;
     UNROLL
     for (u32 i = 0; i < N / PART; i++)
       read(parts[i], 0, Tile<T>::run() * N % TILE + i * PART);
@@ -83,14 +83,14 @@ template <class T> struct TileChain {
   }
 
   // For bf16, ties go up and a NaN may be lost: the full rounding takes four times the work.
-  static DEVICE Packet<T, 2> rounded(f32 low, f32 high) {
+  static DEVICE Vector<T, 2> rounded(f32 low, f32 high) {
     if constexpr (same<T, f16>)
       return {to_f16_pair(low, high)};
     auto up = [](f32 x) { return bit_cast<u32>(x) + 0x8000; };
     return {__builtin_amdgcn_perm(up(high), up(low), 0x07060302)};
   }
 
-  static DEVICE Held hold_sums(const Packet<T, TILE_ITEMS> &own) {
+  static DEVICE Held hold_sums(const Vector<T, TILE_ITEMS> &own) {
     if constexpr (INTERLEAVED) {
       u32 low_halves = Tile<T>::run() ? 0x01000504 : 0x05040100;
       Array<u32, 8> words;
@@ -119,7 +119,7 @@ template <class T> struct TileChain {
 
 // How many lines of sums a wave has the registers for, beside its operands.
 #if defined(__GFX11__) || defined(__GFX12__)
-constexpr u32 MOST_CHAINED_LINES = 32;
+constexpr u32 MAX_CHAINED_LINES = 32;
 #else
-constexpr u32 MOST_CHAINED_LINES = 64;
+constexpr u32 MAX_CHAINED_LINES = 64;
 #endif

@@ -115,7 +115,7 @@ fn run_chain(fusion: &str, trace: &str) -> Result<Output> {
 fn the_trace_shows_ops_and_launches_with_fusion_on_and_off() -> Result<()> {
     let file = std::env::temp_dir().join(format!("candle-rocm-trace-{}.json", std::process::id()));
     for (fusion, kernels) in [
-        ("", &["chain_strided_u8"][..]),
+        ("", &["expr_strided_u8"][..]),
         ("OFF", &["unary_sqr_f32", "unary_neg_f32"]),
     ] {
         assert!(run_chain(fusion, &file.to_string_lossy())?.status.success());

@@ -13,20 +13,26 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::{env, fs, thread};
 
-/// `folder` holds the kernels' sources.
-pub fn run(folder: &Path) -> Result<(), Box<dyn Error>> {
-    println!("cargo:rerun-if-changed={}", folder.display());
+/// `root` holds the kernels' sources.
+pub fn run(root: &Path) -> Result<(), Box<dyn Error>> {
+    println!("cargo:rerun-if-changed={}", root.display());
     let out = PathBuf::from(env::var_os("OUT_DIR").ok_or("OUT_DIR is not set")?);
-    let source = |module| out.join(format!("{module}.hip"));
-    let code = |module, target: &str| out.join(format!("{module}.{target}.co"));
-    for module in table::MODULES {
-        fs::write(source(module), source::assemble(folder, module)?)?;
+    // Emptied, so that `cargo xtask kernels` finds no code of a file that is gone.
+    let built = out.join("hip");
+    if built.exists() {
+        fs::remove_dir_all(&built)?;
+    }
+    fs::create_dir(&built)?;
+    let source = |module| built.join(format!("{module}.hip"));
+    let code = |module, target: &str| built.join(format!("{module}.{target}.co"));
+    for (folder, module) in table::MODULES {
+        fs::write(source(module), source::assemble(root, folder, module)?)?;
     }
 
     let named = variable("CANDLE_ROCM_ARCH").unwrap_or_default();
     let targets = match Compiler::find(variable)? {
         Some(compiler) => targets::compile_each(&named, |target| {
-            in_parallel(table::MODULES.iter().collect(), |module| {
+            in_parallel(table::MODULES.iter().collect(), |(_, module)| {
                 compiler.compile(&source(module), target, &code(module, target))
             })
         })?,
@@ -40,7 +46,7 @@ pub fn run(folder: &Path) -> Result<(), Box<dyn Error>> {
     };
 
     let mut list = String::from("&[\n");
-    for module in table::MODULES {
+    for (_, module) in table::MODULES {
         let source = source(module);
         writeln!(
             list,

@@ -10,11 +10,11 @@ use std::path::Path;
 /// Stands for the C++ twins of the table's enums and of the shared constants and structs.
 const INTERFACE: &str = "#include <interface>";
 
-pub fn assemble(folder: &Path, module: &str) -> Result<String, String> {
+pub fn assemble(root: &Path, folder: &str, module: &str) -> Result<String, String> {
     let mut text = String::new();
     inline(
-        folder,
-        &format!("{module}.hip"),
+        root,
+        &format!("{folder}/{module}.hip"),
         &mut HashSet::new(),
         &mut text,
     )?;
@@ -27,9 +27,9 @@ pub fn assemble(folder: &Path, module: &str) -> Result<String, String> {
     ))
 }
 
-/// Quoted includes are relative to `folder`, and each is taken once.
+/// Quoted includes are relative to `root`, and each is taken once.
 fn inline(
-    folder: &Path,
+    root: &Path,
     file: &str,
     seen: &mut HashSet<String>,
     out: &mut String,
@@ -37,7 +37,7 @@ fn inline(
     if !seen.insert(file.to_owned()) {
         return Ok(());
     }
-    let path = folder.join(file);
+    let path = root.join(file);
     let text = fs::read_to_string(&path).map_err(|error| format!("{}: {error}", path.display()))?;
     *out += &format!("#line 1 {file:?}\n");
     for (line, next_number) in text.lines().zip(2..) {
@@ -46,7 +46,7 @@ fn inline(
             .and_then(|rest| rest.strip_suffix('"'))
         {
             Some(header) => {
-                inline(folder, header, seen, out)?;
+                inline(root, header, seen, out)?;
                 *out += &format!("#line {next_number} {file:?}\n");
             }
             None => *out += &format!("{line}\n"),
@@ -80,7 +80,7 @@ fn instances(module: &str) -> String {
 fn interface(text: &str) -> String {
     let mut used: HashSet<&str> = words(text).collect();
     let mut structs = String::new();
-    for (name, size, fields) in STRUCTS.iter().rev() {
+    for (name, size, fields) in STRUCTS.iter().copied().flatten().rev() {
         if used.contains(name) {
             used.extend(fields.iter().flat_map(|(_, ty)| words(ty)));
             let fields: String = fields.iter().map(|(name, ty)| field(name, ty)).collect();
@@ -98,7 +98,8 @@ fn interface(text: &str) -> String {
             names.join(", ")
         );
     }
-    for (name, value) in CONSTANTS.iter().filter(|(name, _)| used.contains(name)) {
+    let constants = CONSTANTS.iter().copied().flatten();
+    for (name, value) in constants.filter(|(name, _)| used.contains(name)) {
         out += &format!("constexpr u32 {name} = {value};\n");
     }
     out + &structs

@@ -5,10 +5,10 @@ use crate::op::MAX_POSITIONS;
 use crate::view::address_of;
 use crate::{Attention, AttentionInputs, DType, Error, Operation, Result, View};
 use candle_kernels::hip::args::{
-    AttentionArgs, Divisor, Heads, WideDivisor, ATTENTION_NARROWEST, ATTENTION_SHARES,
-    ATTENTION_WIDTH, BLOCK, LONE_BLOCK, QUERY_ELEMENTS,
+    AttentionArgs, FastDivmod, FastDivmod64, Heads, ATTN_DECODE_BLOCK, ATTN_DECODE_ELEMENTS,
+    BASE_HEAD_DIM, BLOCK, MAX_HEAD_DIM_PER_WAVE, SPLIT_KV_WAVES,
 };
-use candle_kernels::hip::table::{self, Attend, AttendFew, AttendOne, MergeAttention};
+use candle_kernels::hip::table::{self, AttnCombine, AttnDecode, AttnPrefill, AttnSplitKv};
 use std::f32::consts::LOG2_E;
 
 /// The rows of a matrix tile.
@@ -18,7 +18,10 @@ const LEAST_KEYS_A_SPLIT: usize = 128;
 const LEAST_KEYS_A_ROW: usize = 16;
 
 /// A lone query's key lies along 8 to 32 lanes.
-const LONE_HEAD_SIZES: [usize; 2] = [8 * QUERY_ELEMENTS as usize, 32 * QUERY_ELEMENTS as usize];
+const LONE_HEAD_SIZES: [usize; 2] = [
+    8 * ATTN_DECODE_ELEMENTS as usize,
+    32 * ATTN_DECODE_ELEMENTS as usize,
+];
 /// Each head of a group reads the keys again, which beyond this many costs more than tiles do.
 const MOST_KEYS_REREAD: usize = 4096;
 /// With fewer keys, the launch that merges the splits costs more than they save.
@@ -114,31 +117,31 @@ impl Launcher<'_> {
             values: heads(&v)?,
             mask: mask.as_deref().map_or(Ok(Heads::default()), heads)?,
             fill: address_of(inputs.fill)?,
-            slopes: address_of(slopes.as_deref())?,
-            query_starts: address_of(query_starts.as_deref())?,
-            key_starts: address_of(key_starts.as_deref())?,
-            pages: address_of(pages.as_deref())?,
+            alibi_slopes: address_of(slopes.as_deref())?,
+            cu_seqlens_q: address_of(query_starts.as_deref())?,
+            cu_seqlens_k: address_of(key_starts.as_deref())?,
+            block_table: address_of(pages.as_deref())?,
             ranges: address_of(ranges.as_deref())?,
             fault: self.fault,
             partials: address_of(partials.as_ref())?,
             softmaxes: address_of(softmaxes.as_ref())?,
-            row_tiles: WideDivisor::new(plan.row_tiles),
-            key_heads: WideDivisor::new(k.dims[1]),
-            splits: WideDivisor::new(plan.splits),
-            group: Divisor::new(group as u32),
-            page_size: Divisor::new(k.dims[2] as u32),
+            row_tiles: FastDivmod64::new(plan.row_tiles),
+            key_heads: FastDivmod64::new(k.dims[1]),
+            splits: FastDivmod64::new(plan.splits),
+            gqa_ratio: FastDivmod::new(group as u32),
+            page_size: FastDivmod::new(k.dims[2] as u32),
             page_count: k.dims[0] as u32,
-            page_columns: page_columns.unwrap_or(0) as u32,
+            block_table_stride: page_columns.unwrap_or(0) as u32,
             range_count: ranges.as_ref().map_or(0, |ranges| ranges.dims[1] as u32),
-            query_count: q.dims[2] as u32,
-            key_count: key_count as u32,
-            longest_query: queries as u32,
-            key_size: q.dims[3] as u32,
-            value_size: size as u32,
+            seqlen_q: q.dims[2] as u32,
+            seqlen_k: key_count as u32,
+            max_seqlen_q: queries as u32,
+            head_dim: q.dims[3] as u32,
+            head_dim_v: size as u32,
             parts: parts as u32,
             merge_lanes_shift: (size / 4).next_power_of_two().ilog2(),
             key_lanes_shift: (work.head_size.next_power_of_two().max(LONE_HEAD_SIZES[0])
-                / QUERY_ELEMENTS as usize)
+                / ATTN_DECODE_ELEMENTS as usize)
                 .ilog2(),
             window: window.map(|reach| reach as u32),
             mask_type: mask.as_ref().map_or(0, |mask| mask.dtype as u32),
@@ -146,7 +149,7 @@ impl Launcher<'_> {
             mask_key_stride: mask.as_ref().map_or(0, |mask| mask.strides[3] as u32),
             adjusts: adjusts.into(),
             score_scale: attention.scale / attention.cap.unwrap_or(1.0),
-            cap: attention.cap.unwrap_or(0.0),
+            softcap: attention.cap.unwrap_or(0.0),
             exponent_scale: LOG2_E * if adjusts { 1.0 } else { attention.scale },
             unweighted: if attention.nan_if_hidden {
                 f32::NAN
@@ -159,7 +162,7 @@ impl Launcher<'_> {
             .ok_or_else(|| Error::invalid(self.op_name, "`q` is too large"))?;
         self.launch_blocks(&plan.kernel, blocks, plan.threads as usize, &args)?;
         if parts > 1 {
-            let merge = self.kernel(table::MERGE_ATTENTION, MergeAttention::Parts, dst.dtype)?;
+            let merge = self.kernel(table::ATTN_COMBINE, AttnCombine::Parts, dst.dtype)?;
             self.launch_blocks(&merge, rows, BLOCK as usize, &args)?;
         }
         Ok(())
@@ -168,8 +171,8 @@ impl Launcher<'_> {
     fn plan_lone(&self, work: &Work, dtype: DType) -> Result<Plan> {
         let splits = self.gpu.info.compute_units / work.count.saturating_mul(work.rows);
         Ok(Plan {
-            kernel: self.kernel(table::ATTEND_ONE, AttendOne::Query, dtype)?,
-            threads: LONE_BLOCK,
+            kernel: self.kernel(table::ATTN_DECODE, AttnDecode::Query, dtype)?,
+            threads: ATTN_DECODE_BLOCK,
             row_tiles: work.rows,
             splits: splits.min(work.keys / LEAST_KEYS_A_LONE_SPLIT).max(1),
             shares: 1,
@@ -177,22 +180,22 @@ impl Launcher<'_> {
     }
 
     fn plan(&self, work: &Work, dtype: DType) -> Result<Plan> {
-        let narrowest = ATTENTION_NARROWEST as usize;
+        let narrowest = BASE_HEAD_DIM as usize;
         let head_size = work.head_size.next_power_of_two().max(narrowest);
         let bucket = (head_size / narrowest).ilog2() as usize;
-        let widths = head_size.div_ceil(ATTENTION_WIDTH as usize);
+        let widths = head_size.div_ceil(MAX_HEAD_DIM_PER_WAVE as usize);
         let block_rows = BLOCK as usize / self.gpu.info.wave_size * TILE / widths;
 
-        let shares = ATTENTION_SHARES as usize / widths;
+        let shares = SPLIT_KV_WAVES as usize / widths;
         let has_few_rows = work.rows <= block_rows / shares
             && work.keys >= LEAST_KEYS_A_SPLIT.max(work.rows * LEAST_KEYS_A_ROW);
-        let (kernel, shares) = match AttendFew::ALL.get(bucket) {
-            Some(&few) if has_few_rows => (self.kernel(table::ATTEND_FEW, few, dtype)?, shares),
+        let (kernel, shares) = match AttnSplitKv::ALL.get(bucket) {
+            Some(&few) if has_few_rows => (self.kernel(table::ATTN_SPLIT_KV, few, dtype)?, shares),
             _ => {
                 // Without matrix cores, padding a small head costs as much as the head.
                 let is_small = dtype == DType::F32 && work.head_size <= narrowest / 2;
-                let many = Attend::ALL[bucket + usize::from(!is_small)];
-                (self.kernel(table::ATTEND, many, dtype)?, 1)
+                let many = AttnPrefill::ALL[bucket + usize::from(!is_small)];
+                (self.kernel(table::ATTN_PREFILL, many, dtype)?, 1)
             }
         };
         // Never none, because it takes a block to find a sequence longer than was promised.

@@ -5,19 +5,20 @@ use super::joint::{collapse, spans_of};
 use super::{parts, wide, Launcher};
 use crate::{Convolution, Operation, Result, View};
 use candle_kernels::hip::args::{
-    ConvolveArgs, Divisor, PatchArgs, WideDivisor, Window, CONV_CHANNELS, CONV_PIXELS,
+    ConvWindow, ConvolveArgs, FastDivmod, FastDivmod64, Im2colArgs, CONV_CHANNELS_PER_THREAD,
+    CONV_PIXELS_PER_THREAD,
 };
-use candle_kernels::hip::table::{self, Convolve, Fold, Unfold};
+use candle_kernels::hip::table::{self, Col2im, Convolve, Im2col};
 
 /// Rows of patches start on packet boundaries.
 const PITCH_UNIT: usize = 8;
 
-fn windows(conv: &Convolution, src: &View, weights: &View, dst: &View) -> [Window; 2] {
-    [0, 1].map(|axis| Window {
+fn windows(conv: &Convolution, src: &View, weights: &View, dst: &View) -> [ConvWindow; 2] {
+    [0, 1].map(|axis| ConvWindow {
         input: src.dims[2 + axis] as u32,
-        output: Divisor::new(dst.dims[2 + axis] as u32),
+        output: FastDivmod::new(dst.dims[2 + axis] as u32),
         taps: weights.dims[2 + axis] as u32,
-        stride: Divisor::new(conv.stride[axis] as u32),
+        stride: FastDivmod::new(conv.stride[axis] as u32),
         padding: conv.padding[axis] as u32,
         dilation: conv.dilation[axis] as u32,
     })
@@ -46,7 +47,7 @@ impl Launcher<'_> {
         weights: &View,
         dst: &View,
     ) -> Result<()> {
-        if conv.groups == 1 && Fold::Patches.takes(src.dtype) {
+        if conv.groups == 1 && Col2im::Patches.takes(src.dtype) {
             let (element, least_patches) = match conv.transposed {
                 true => (src.dtype.accumulator(), area(weights) * area(src)),
                 false => (src.dtype, src.dims[1] * area(weights) * PITCH_UNIT),
@@ -85,21 +86,21 @@ impl Launcher<'_> {
             return self.matmul(&weights.repeated(0, batch), &src, &dst);
         }
 
-        let kernel = self.kernel(table::UNFOLD, Unfold::Patches, src.dtype.bits())?;
-        let pixels_a_thread = src.dtype.packet().min(CONV_PIXELS as usize);
+        let kernel = self.kernel(table::IM2COL, Im2col::Patches, src.dtype.bits())?;
+        let pixels_a_thread = src.dtype.vector_size().min(CONV_PIXELS_PER_THREAD as usize);
         let most_images = (room / pixels.next_multiple_of(PITCH_UNIT)).max(1);
         for (first_image, images) in parts(batch, most_images, 1) {
             for (first_pixel, pixels) in parts(pixels, room, PITCH_UNIT) {
                 let pitch = pixels.next_multiple_of(PITCH_UNIT);
                 let patches = self.scratch(src.dtype, &[images, depth, pitch]);
                 let threads = images * channels * height.taps as usize * pitch / pixels_a_thread;
-                let args = PatchArgs {
+                let args = Im2colArgs {
                     image: src.clone().narrowed(0, first_image, images).address()?,
                     patches: patches.address()?,
                     count: threads as u64,
-                    pixel_sets: WideDivisor::new(pitch / pixels_a_thread),
-                    tap_rows: WideDivisor::new(height.taps as usize),
-                    channels: WideDivisor::new(channels),
+                    pixel_sets: FastDivmod64::new(pitch / pixels_a_thread),
+                    tap_rows: FastDivmod64::new(height.taps as usize),
+                    channels: FastDivmod64::new(channels),
                     first_pixel: first_pixel as u32,
                     pitch: pitch as u32,
                     height,
@@ -140,7 +141,7 @@ impl Launcher<'_> {
             Some(pixels) => pixels,
             None => self.contiguous(src)?.reshaped(&[batch, src.dims[1], pitch]),
         };
-        let kernel = self.kernel(table::FOLD, Fold::Patches, src.dtype)?;
+        let kernel = self.kernel(table::COL2IM, Col2im::Patches, src.dtype)?;
         for (first_image, images) in parts(batch, (room / outputs).max(1), 1) {
             for (first_channel, channels) in parts(outputs, room, 1) {
                 let patches =
@@ -158,17 +159,17 @@ impl Launcher<'_> {
                     first_channel,
                     channels,
                 );
-                let args = PatchArgs {
+                let args = Im2colArgs {
                     image: part.address()?,
                     patches: patches.address()?,
                     count: part.count() as u64,
-                    pixel_sets: WideDivisor::new(area(dst)),
-                    channels: WideDivisor::new(channels),
+                    pixel_sets: FastDivmod64::new(area(dst)),
+                    channels: FastDivmod64::new(channels),
                     pitch: pitch as u32,
                     height,
                     width,
                     image_strides: wide(&dst.strides),
-                    ..PatchArgs::default()
+                    ..Im2colArgs::default()
                 };
                 self.launch(&kernel, part.count(), &args)?;
             }
@@ -185,7 +186,10 @@ impl Launcher<'_> {
     ) -> Result<()> {
         let [height, width] = windows(conv, src, weights, dst);
         let (inputs, outputs) = (src.dims[1] / conv.groups, dst.dims[1] / conv.groups);
-        let (pixels, channels) = (CONV_PIXELS as usize, CONV_CHANNELS as usize);
+        let (pixels, channels) = (
+            CONV_PIXELS_PER_THREAD as usize,
+            CONV_CHANNELS_PER_THREAD as usize,
+        );
         let [first, second, row, column] = [0, 1, 2, 3].map(|dim| weights.strides[dim]);
         let (form, pixels, channels) = match conv.transposed {
             true => (Convolve::Transposed, 1, 1),
@@ -205,9 +209,9 @@ impl Launcher<'_> {
             src: src.address()?,
             weights: weights.address()?,
             count: threads as u64,
-            pixel_sets: WideDivisor::new(pixel_sets),
-            channel_sets: WideDivisor::new(outputs / channels),
-            groups: WideDivisor::new(conv.groups),
+            pixel_sets: FastDivmod64::new(pixel_sets),
+            channel_sets: FastDivmod64::new(outputs / channels),
+            groups: FastDivmod64::new(conv.groups),
             in_channels: inputs as u32,
             out_channels: outputs as u32,
             height,

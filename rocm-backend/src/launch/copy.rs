@@ -5,7 +5,7 @@ use super::map::common_packet;
 use super::Launcher;
 use crate::{DType, Result, View};
 use candle_kernels::hip::args::{
-    Divisor, MapArgs, TransposeArgs, BLOCK, TRANSPOSE_SIDE, TRANSPOSE_TILE,
+    ElementwiseArgs, FastDivmod, TransposeArgs, BLOCK, TRANSPOSE_SIDE, TRANSPOSE_TILE,
 };
 use candle_kernels::hip::table::{self, Access};
 
@@ -27,7 +27,7 @@ pub fn is_transposed(view: &View) -> bool {
 
 fn access(packed: bool) -> Access {
     if packed {
-        Access::Packed
+        Access::Vectorized
     } else {
         Access::Strided
     }
@@ -44,7 +44,7 @@ impl Launcher<'_> {
                 .is_some_and(|inner| inner.strides[0] == 1);
             match contiguous_across(&piece.spans).filter(|_| dst_is_dense) {
                 Some(across) => self.transpose(piece.clone(), across, src.dtype),
-                None => self.map(&kernel, packet, MapArgs::default(), piece),
+                None => self.map(&kernel, packet, ElementwiseArgs::default(), piece),
             }
         })
     }
@@ -57,9 +57,9 @@ impl Launcher<'_> {
         self.map(
             &kernel,
             packet,
-            MapArgs {
+            ElementwiseArgs {
                 scalars: [bits, 0],
-                ..MapArgs::default()
+                ..ElementwiseArgs::default()
             },
             &joint,
         )
@@ -69,7 +69,7 @@ impl Launcher<'_> {
         let rows = batch.spans.remove(batch.spans.len() - 1);
         let columns = batch.spans.remove(across);
         let (src_pitch, dst_pitch) = (rows.strides[1], columns.strides[0]);
-        let packet = dtype.packet();
+        let packet = dtype.vector_size();
         let starts = batch
             .addresses
             .map(|address| address.0 as usize / dtype.size());
@@ -91,8 +91,8 @@ impl Launcher<'_> {
             columns: columns.size as u32,
             src_pitch: src_pitch as u32,
             dst_pitch: dst_pitch as u32,
-            row_tiles: Divisor::new(row_tiles as u32),
-            column_tiles: Divisor::new(column_tiles as u32),
+            row_tiles: FastDivmod::new(row_tiles as u32),
+            column_tiles: FastDivmod::new(column_tiles as u32),
         };
         let kernel = self.kernel(table::TRANSPOSE, access(packed), dtype.bits())?;
         self.launch(

@@ -3,7 +3,7 @@
 use super::Launcher;
 use crate::view::address_of;
 use crate::{DType, Format, Indexing, Result, View};
-use candle_kernels::hip::args::{DequantizeArgs, Planes, WideDivisor};
+use candle_kernels::hip::args::{DequantizeArgs, FastDivmod64, Planes};
 use candle_kernels::hip::table;
 
 const WEIGHTS_A_THREAD: usize = 8;
@@ -54,7 +54,7 @@ impl Launcher<'_> {
             ids: address_of(ids.as_deref())?,
             first_part: (first_row * row_parts) as u64,
             count: threads as u64,
-            row_parts: WideDivisor::new(row_parts),
+            row_parts: FastDivmod64::new(row_parts),
             check: self.id_check(Indexing::Embedding, DType::U32, blocks.dims[0]),
             dst_type: dst.dtype as u32,
         };

@@ -6,7 +6,7 @@ use super::stored_product::{StoredProduct, MOST_INDEXED};
 use crate::op::Chain;
 use crate::{Result, View};
 use arrayvec::ArrayVec;
-use candle_kernels::hip::args::{ProductJob, Term, PRODUCT_JOBS, PROGRAM_INPUTS};
+use candle_kernels::hip::args::{EpilogueArg, GemmGroup, MAX_EXPR_INPUTS, MAX_GEMM_GROUPS};
 
 #[derive(Clone, Copy)]
 pub enum EpilogueInput<'a> {
@@ -32,7 +32,7 @@ impl<'a> EpilogueInput<'a> {
 pub struct ProductOutput<'a> {
     pub products: ArrayVec<StoredProduct<'a>, 2>,
     pub epilogue: Chain,
-    pub inputs: ArrayVec<EpilogueInput<'a>, { PROGRAM_INPUTS as usize }>,
+    pub inputs: ArrayVec<EpilogueInput<'a>, { MAX_EXPR_INPUTS as usize }>,
     pub dst: &'a View,
 }
 
@@ -51,11 +51,11 @@ impl<'a> ProductOutput<'a> {
         self.products[0].columns * self.products.len()
     }
 
-    fn job(&self, first_block: usize) -> Result<ProductJob> {
+    fn job(&self, first_block: usize) -> Result<GemmGroup> {
         let [first, last] = [0, self.products.len() - 1].map(|index| &self.products[index]);
-        let mut job = ProductJob {
+        let mut job = GemmGroup {
             first_block: first_block as u32,
-            columns: first.columns as u32,
+            n: first.columns as u32,
             pitch: first.pitch as u32,
             paired: (self.products.len() > 1).into(),
             weights: [
@@ -64,16 +64,16 @@ impl<'a> ProductOutput<'a> {
             ],
             dst: self.dst.address()?,
             dst_type: self.dst.dtype as u32,
-            program: self.epilogue.0,
-            ..ProductJob::default()
+            epilogue: self.epilogue.0,
+            ..GemmGroup::default()
         };
-        for (term, input) in job.terms.iter_mut().zip(&self.inputs) {
+        for (term, input) in job.epilogue_args.iter_mut().zip(&self.inputs) {
             *term = match *input {
-                EpilogueInput::Product(index) => Term {
+                EpilogueInput::Product(index) => EpilogueArg {
                     second_product: index as u32,
-                    ..Term::default()
+                    ..EpilogueArg::default()
                 },
-                EpilogueInput::Memory(view, [row_stride, column_stride]) => Term {
+                EpilogueInput::Memory(view, [row_stride, column_stride]) => EpilogueArg {
                     data: view.address()?,
                     dtype: view.dtype as u32,
                     row_stride,
@@ -88,7 +88,7 @@ impl<'a> ProductOutput<'a> {
 
 /// Fills in a launch's jobs, and gives the blocks that they take in all.
 pub fn assign_jobs(
-    jobs: &mut [ProductJob; PRODUCT_JOBS as usize],
+    jobs: &mut [GemmGroup; MAX_GEMM_GROUPS as usize],
     outputs: &[ProductOutput],
     blocks_of: impl Fn(&ProductOutput) -> usize,
 ) -> Result<usize> {

@@ -3,8 +3,8 @@
 use super::matmul::{product_args, Product};
 use super::Launcher;
 use crate::Result;
-use candle_kernels::hip::args::{ProductArgs, AXPY_COLUMNS, BLOCK, DOT_COLUMNS};
-use candle_kernels::hip::table::{self, FewRows};
+use candle_kernels::hip::args::{MatmulArgs, BLOCK, GEMV_AXPY_COLUMNS, GEMV_DOT_COLUMNS};
+use candle_kernels::hip::table::{self, Gemv};
 
 pub const MOST_ROWS: usize = 8;
 const THREADS: usize = BLOCK as usize;
@@ -15,8 +15,11 @@ impl Launcher<'_> {
         let tiles = dst.dims[0] * dst.dims[1];
         let by_dot = rhs.strides[3] != 1 || columns == 1;
         let (packet, along) = match by_dot {
-            true => (rhs.dtype.packet(), rhs.clone().transposed(2, 3)),
-            false => (rhs.dtype.packet().min(AXPY_COLUMNS as usize), rhs.clone()),
+            true => (rhs.dtype.vector_size(), rhs.clone().transposed(2, 3)),
+            false => (
+                rhs.dtype.vector_size().min(GEMV_AXPY_COLUMNS as usize),
+                rhs.clone(),
+            ),
         };
         let packed = along.has_packed_rows(packet);
         let packet = if packed { packet } else { 1 };
@@ -24,24 +27,24 @@ impl Launcher<'_> {
 
         let (family, lanes, column_tiles);
         if by_dot {
-            let groups = columns.div_ceil(DOT_COLUMNS as usize);
-            family = table::FEW_ROWS_DOT;
+            let groups = columns.div_ceil(GEMV_DOT_COLUMNS as usize);
+            family = table::GEMV_DOT;
             lanes = self.lanes_along_depth(depth / packet, tiles * groups, rows);
             column_tiles = (groups * lanes).div_ceil(THREADS);
         } else {
-            family = table::FEW_ROWS_AXPY;
+            family = table::GEMV_AXPY;
             lanes = self.lanes_along_columns(columns / packet, depth, tiles);
             column_tiles = (columns / packet).div_ceil(lanes);
         }
         let form = match (packed, rows) {
-            (true, 1) => FewRows::Packed1,
-            (true, 2) => FewRows::Packed2,
-            (true, 3 | 4) => FewRows::Packed4,
-            (true, _) => FewRows::Packed8,
-            (false, 1) => FewRows::Strided1,
-            (false, _) => FewRows::Strided8,
+            (true, 1) => Gemv::Vectorized1,
+            (true, 2) => Gemv::Vectorized2,
+            (true, 3 | 4) => Gemv::Vectorized4,
+            (true, _) => Gemv::Vectorized8,
+            (false, 1) => Gemv::Strided1,
+            (false, _) => Gemv::Strided8,
         };
-        let args = ProductArgs {
+        let args = MatmulArgs {
             lanes_shift: lanes.ilog2(),
             ..product_args([&dst, &lhs, &rhs], 1, column_tiles)?
         };

@@ -4,7 +4,7 @@ use super::joint::Joint;
 use super::Launcher;
 use crate::view::address_of;
 use crate::{DType, Indexing, Result, View};
-use candle_kernels::hip::args::{GatherArgs, Ids, ScatterArgs, WideDivisor, MAP_ELEMENTS};
+use candle_kernels::hip::args::{FastDivmod64, GatherArgs, Ids, ScatterArgs, ELEMENTS_PER_THREAD};
 use candle_kernels::hip::table::{self, Gather, Scatter};
 
 const PACKET_BYTES: usize = 16;
@@ -51,7 +51,7 @@ impl Launcher<'_> {
                         .for_each(|stride| *stride /= packet);
                 }
                 joint.element_sizes[..2].fill(PACKET_BYTES);
-                self.kernel(table::GATHER, Gather::Packets, DType::U8)?
+                self.kernel(table::GATHER, Gather::Vectors, DType::U8)?
             }
             _ => self.kernel(table::GATHER, Gather::Elements, src.dtype.bits())?,
         };
@@ -68,7 +68,7 @@ impl Launcher<'_> {
             };
             self.launch(
                 &kernel,
-                piece.count().div_ceil(MAP_ELEMENTS as usize),
+                piece.count().div_ceil(ELEMENTS_PER_THREAD as usize),
                 &args,
             )
         })
@@ -112,14 +112,14 @@ impl Launcher<'_> {
             }
         };
 
-        let packet = src.dtype.packet();
+        let packet = src.dtype.vector_size();
         let packed = one_line
             && [right, src.offset, dst.offset]
                 .iter()
                 .all(|n| n.is_multiple_of(packet));
         let (form, dtype, packet) = match op {
             Indexing::Scatter => (Scatter::Set, src.dtype.bits(), 1),
-            _ if packed => (Scatter::AddPackets, src.dtype, packet),
+            _ if packed => (Scatter::AddVectors, src.dtype, packet),
             _ => (Scatter::Add, src.dtype, 1),
         };
         let threads = src.count() / packet;
@@ -129,8 +129,8 @@ impl Launcher<'_> {
             ids: lines.address()?,
             order: address_of(order.as_ref())?,
             count: threads as u64,
-            length: WideDivisor::new(length),
-            right: WideDivisor::new(right / packet),
+            length: FastDivmod64::new(length),
+            right: FastDivmod64::new(right / packet),
             id_strides: [0, 2, 1].map(id_stride),
             check: self.id_check(op, ids.dtype, dst.dims[dim]),
         };

@@ -2,7 +2,7 @@
 //! kernels can index with 32 bits.
 
 use crate::{Dims, Result, View};
-use candle_kernels::hip::args::{Address, Axis, Divisor, Indexer, Operand, MAX_RANK};
+use candle_kernels::hip::args::{Address, Axis, FastDivmod, Indexer, Operand, MAX_RANK};
 use smallvec::SmallVec;
 
 /// Cuts fall on multiples of this where they can, so that pieces keep their packets aligned.
@@ -168,7 +168,7 @@ impl<const N: usize> Joint<N> {
             indexer.inner_rank = inner.len() as u32;
             for (axis, span) in indexer.inner.iter_mut().zip(inner.iter().rev()) {
                 *axis = Axis {
-                    size: Divisor::new(span.size as u32),
+                    size: FastDivmod::new(span.size as u32),
                     stride: span.strides[0] as u32,
                 };
             }

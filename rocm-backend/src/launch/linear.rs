@@ -7,12 +7,13 @@ use super::Launcher;
 use crate::{DType, Format, Indexing, Result, View};
 use arrayvec::ArrayVec;
 use candle_kernels::hip::args::{
-    ActivationArgs, Address, Divisor, LinearArgs, Routing, WideDivisor, BLOCK, LINEAR_COLUMNS,
+    Address, FastDivmod, FastDivmod64, GroupedMatmulArgs, QuantizeArgs, Routing, BLOCK,
+    QGEMV_COLUMNS,
 };
-use candle_kernels::hip::table::{self, Activations, Experts};
+use candle_kernels::hip::table::{self, Experts, Quantize};
 
 const THREADS: usize = BLOCK as usize;
-/// Activations that share a scale when they are bytes.
+/// Quantize that share a scale when they are bytes.
 const RUN: usize = 16;
 /// With more slots an expert than this, tiles read less than a pass over the weights for each.
 const MOST_SLOTS_AN_EXPERT: usize = 2;
@@ -24,7 +25,7 @@ pub struct Linear<'a> {
     pub dst: &'a View,
     /// Each slot's expert, in a mixture.
     pub experts: Option<&'a View>,
-    pub args: LinearArgs,
+    pub args: GroupedMatmulArgs,
 }
 
 impl Launcher<'_> {
@@ -45,8 +46,9 @@ impl Launcher<'_> {
             }
             Some(_) => {}
         }
-        let aligned =
-            |view: &View| view.is_contiguous() && view.offset.is_multiple_of(view.dtype.packet());
+        let aligned = |view: &View| {
+            view.is_contiguous() && view.offset.is_multiple_of(view.dtype.vector_size())
+        };
         let (src, weights) = (
             self.copy_unless(aligned(src), src)?,
             self.copy_unless(aligned(weights), weights)?,
@@ -65,7 +67,7 @@ impl Launcher<'_> {
         } else {
             weights.dims[0]
         };
-        let args = LinearArgs {
+        let args = GroupedMatmulArgs {
             dst: dst.address()?,
             src: src.address()?,
             planes: planes(format, &weights)?,
@@ -73,16 +75,16 @@ impl Launcher<'_> {
                 experts: array(0)?,
                 tokens: array(1)?,
                 factors: array(2)?,
-                slots_an_input: Divisor::new((slots / src.dims[0]) as u32),
+                slots_per_input: FastDivmod::new((slots / src.dims[0]) as u32),
                 expert_check: self.id_check(Indexing::Expert, DType::U32, experts),
                 token_check: self.id_check(Indexing::Token, DType::U32, slots),
                 ..Routing::default()
             },
-            slots: slots as u32,
-            columns: columns as u32,
-            depth: depth as u32,
+            m: slots as u32,
+            n: columns as u32,
+            k: depth as u32,
             dst_type: dst.dtype as u32,
-            ..LinearArgs::default()
+            ..GroupedMatmulArgs::default()
         };
         let linear = Linear {
             format,
@@ -100,7 +102,7 @@ impl Launcher<'_> {
         } else {
             MOST_SLOTS_AN_EXPERT * experts
         };
-        if slots <= few && depth.is_multiple_of(src.dtype.packet()) {
+        if slots <= few && depth.is_multiple_of(src.dtype.vector_size()) {
             self.dot_linear(linear)
         } else {
             self.tiled_linear(linear)
@@ -120,20 +122,16 @@ impl Launcher<'_> {
     }
 
     /// The converted rows, and their scales.
-    pub(super) fn convert_activations(
-        &mut self,
-        form: Activations,
-        src: &View,
-    ) -> Result<[View; 2]> {
+    pub(super) fn convert_activations(&mut self, form: Quantize, src: &View) -> Result<[View; 2]> {
         let (dtype, scales, threads) = match form {
-            Activations::Bytes => (DType::U8, 2 * src.count() / RUN, src.count() / RUN),
-            Activations::Halves => (DType::F16, src.dims[0], src.dims[0] * THREADS),
+            Quantize::Q8 => (DType::U8, 2 * src.count() / RUN, src.count() / RUN),
+            Quantize::F16 => (DType::F16, src.dims[0], src.dims[0] * THREADS),
         };
         let converted = [
             self.scratch(dtype, &src.dims),
             self.scratch(DType::F32, &[scales]),
         ];
-        let conversion = ActivationArgs {
+        let conversion = QuantizeArgs {
             dst: converted[0].address()?,
             scales: converted[1].address()?,
             src: src.address()?,
@@ -141,7 +139,7 @@ impl Launcher<'_> {
             length: src.dims[1] as u32,
         };
         self.launch(
-            &self.kernel(table::ACTIVATIONS, form, src.dtype)?,
+            &self.kernel(table::QUANTIZE, form, src.dtype)?,
             threads,
             &conversion,
         )?;
@@ -151,8 +149,8 @@ impl Launcher<'_> {
     /// Points `args` at the converted activations and their scales, which it returns to be kept.
     pub(super) fn convert_for(
         &mut self,
-        args: &mut LinearArgs,
-        form: Activations,
+        args: &mut GroupedMatmulArgs,
+        form: Quantize,
         src: &View,
     ) -> Result<[View; 2]> {
         let converted = self.convert_activations(form, src)?;
@@ -177,17 +175,17 @@ impl Launcher<'_> {
         };
         let (kernel, unit, _activations) = match format {
             None => (
-                self.kernel(table::EXPERTS, Experts::Dot, src.dtype)?,
-                src.dtype.packet(),
+                self.kernel(table::EXPERTS, Experts::Gemv, src.dtype)?,
+                src.dtype.vector_size(),
                 None,
             ),
             Some(format) => {
                 let family = match rows {
-                    1 => table::QUANTIZED_DOT_1,
-                    2..=4 => table::QUANTIZED_DOT_4,
-                    _ => table::QUANTIZED_DOT_8,
+                    1 => table::QGEMV_1,
+                    2..=4 => table::QGEMV_4,
+                    _ => table::QGEMV_8,
                 };
-                let activations = self.convert_for(&mut args, Activations::Bytes, src)?;
+                let activations = self.convert_for(&mut args, Quantize::Q8, src)?;
                 (
                     self.kernel(family, format.kernel(), DType::U8)?,
                     format.unit_weights(),
@@ -196,14 +194,14 @@ impl Launcher<'_> {
             }
         };
         let groups =
-            dst.dims[1].div_ceil(LINEAR_COLUMNS as usize / if unit == 4 * RUN { 2 } else { 1 });
+            dst.dims[1].div_ceil(QGEMV_COLUMNS as usize / if unit == 4 * RUN { 2 } else { 1 });
         // The same for any number of rows, so that a row's result does not depend on the others.
         let lanes = match experts {
             None => lanes_for_units(src.dims[1] / unit),
             Some(_) => self.lanes_along_depth(src.dims[1] / unit, passes * groups, 1),
         };
         let column_tiles = (groups * lanes).div_ceil(THREADS);
-        (args.lanes_shift, args.column_tiles) = (lanes.ilog2(), WideDivisor::new(column_tiles));
+        (args.lanes_shift, args.column_tiles) = (lanes.ilog2(), FastDivmod64::new(column_tiles));
         self.launch(&kernel, passes * column_tiles * THREADS, &args)
     }
 }

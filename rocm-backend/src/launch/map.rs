@@ -5,7 +5,7 @@ use super::copy::is_transposed;
 use super::joint::{packing, Joint, Packing};
 use super::{Kernel, Launcher};
 use crate::{Binary, Compare, Operation, Result, Unary, View};
-use candle_kernels::hip::args::{MapArgs, MAP_ELEMENTS, MAP_PACKETS};
+use candle_kernels::hip::args::{ElementwiseArgs, ELEMENTS_PER_THREAD, VECTORS_PER_THREAD};
 use candle_kernels::hip::table::{self, AnyOp, Cast, Select};
 use std::borrow::Cow;
 
@@ -19,7 +19,7 @@ pub fn is_worth_transposing(view: &View) -> bool {
 /// The elements that a thread moves at once, or `None` if the layouts need the strided kernel.
 /// The first view is the output.
 pub fn common_packet(views: &[&View]) -> Option<usize> {
-    let packet = views.iter().map(|view| view.dtype.packet()).min()?;
+    let packet = views.iter().map(|view| view.dtype.vector_size()).min()?;
     let packed = packing(views[0], packet) == Some(Packing::Whole)
         && views[1..]
             .iter()
@@ -38,9 +38,9 @@ impl Launcher<'_> {
         let kernel = self.kernel(table::UNARY, op, src.dtype)?;
         self.map_one(
             &kernel,
-            MapArgs {
+            ElementwiseArgs {
                 scalars,
-                ..MapArgs::default()
+                ..ElementwiseArgs::default()
             },
             src,
             dst,
@@ -49,7 +49,7 @@ impl Launcher<'_> {
 
     pub(super) fn cast(&mut self, src: &View, dst: &View) -> Result<()> {
         let kernel = self.kernel(table::CAST, Cast::ALL[dst.dtype as usize], src.dtype)?;
-        self.map_one(&kernel, MapArgs::default(), src, dst)
+        self.map_one(&kernel, ElementwiseArgs::default(), src, dst)
     }
 
     pub(super) fn binary(&mut self, op: Binary, lhs: &View, rhs: &View, dst: &View) -> Result<()> {
@@ -85,19 +85,19 @@ impl Launcher<'_> {
 
     fn map_one(
         &mut self,
-        kernel: &Kernel<MapArgs>,
-        args: MapArgs,
+        kernel: &Kernel<ElementwiseArgs>,
+        args: ElementwiseArgs,
         src: &View,
         dst: &View,
     ) -> Result<()> {
         let src = self.copy_unless(common_packet(&[dst, src]).is_some(), src)?;
-        let packet = src.dtype.packet().min(dst.dtype.packet());
+        let packet = src.dtype.vector_size().min(dst.dtype.vector_size());
         self.map(kernel, Some(packet), args, &Joint::new([dst, &src])?)
     }
 
     fn map_several<const N: usize>(
         &mut self,
-        [packed, strided]: [Kernel<MapArgs>; 2],
+        [packed, strided]: [Kernel<ElementwiseArgs>; 2],
         op: u32,
         views: [&View; N],
     ) -> Result<()> {
@@ -111,9 +111,9 @@ impl Launcher<'_> {
         self.map(
             &kernel,
             packet,
-            MapArgs {
+            ElementwiseArgs {
                 op,
-                ..MapArgs::default()
+                ..ElementwiseArgs::default()
             },
             &Joint::new(views)?,
         )
@@ -122,13 +122,13 @@ impl Launcher<'_> {
     /// `packet` is `None` for a strided kernel.
     pub(super) fn map<const N: usize>(
         &mut self,
-        kernel: &Kernel<MapArgs>,
+        kernel: &Kernel<ElementwiseArgs>,
         packet: Option<usize>,
-        mut args: MapArgs,
+        mut args: ElementwiseArgs,
         joint: &Joint<N>,
     ) -> Result<()> {
-        let share = packet.map_or(MAP_ELEMENTS as usize, |packet| {
-            packet * MAP_PACKETS as usize
+        let share = packet.map_or(ELEMENTS_PER_THREAD as usize, |packet| {
+            packet * VECTORS_PER_THREAD as usize
         });
         joint.for_each_piece(self.limits.piece, &mut |piece| {
             args.count = piece.count() as u32;

@@ -9,7 +9,7 @@ use crate::gpu::Queue;
 use crate::runtime::{Blas, Gemm, GemmOperand};
 use crate::trace::traced;
 use crate::{arch, DType, Error, Result, View};
-use candle_kernels::hip::args::{Matrix, ProductArgs, WideDivisor};
+use candle_kernels::hip::args::{FastDivmod64, MatmulArgs, Matrix};
 use std::sync::Once;
 
 /// More rocBLAS calls than this cost more than copying an operand so that one call will do.
@@ -160,7 +160,7 @@ pub fn product_args(
     [dst, lhs, rhs]: [&View; 3],
     row_tiles: usize,
     column_tiles: usize,
-) -> Result<ProductArgs> {
+) -> Result<MatmulArgs> {
     let matrix = |view: &View| {
         let [row_stride, column_stride] = wide(&view.strides[2..]);
         Ok(Matrix {
@@ -170,18 +170,18 @@ pub fn product_args(
             column_stride,
         })
     };
-    Ok(ProductArgs {
+    Ok(MatmulArgs {
         dst: matrix(dst)?,
         lhs: matrix(lhs)?,
         rhs: matrix(rhs)?,
-        rows: dst.dims[2] as u64,
-        columns: dst.dims[3] as u64,
-        depth: lhs.dims[3] as u32,
+        m: dst.dims[2] as u64,
+        n: dst.dims[3] as u64,
+        k: lhs.dims[3] as u32,
         unrounded: (dst.dtype != lhs.dtype).into(),
         lanes_shift: 0,
-        column_tiles: WideDivisor::new(column_tiles),
-        row_tiles: WideDivisor::new(row_tiles),
-        inner_batch: WideDivisor::new(dst.dims[1]),
+        column_tiles: FastDivmod64::new(column_tiles),
+        row_tiles: FastDivmod64::new(row_tiles),
+        inner_batch: FastDivmod64::new(dst.dims[1]),
     })
 }
 

@@ -6,9 +6,9 @@ use crate::view::address_of;
 use crate::{Normalize, Result, View};
 use arrayvec::ArrayVec;
 use candle_kernels::hip::args::{
-    NormalizeArgs, BLOCK, MAX_BLOCK, NORMALIZE_ELEMENTS, NORMALIZE_PACKETS,
+    NormalizeArgs, BLOCK, MAX_BLOCK, NORMALIZE_ELEMENTS_PER_THREAD, NORMALIZE_VECTORS_PER_THREAD,
 };
-use candle_kernels::hip::table::{self, Ragged};
+use candle_kernels::hip::table::{self, Peeled};
 
 /// In a shorter row, too many of the elements lie outside its whole packets.
 const LEAST_RAGGED_PACKETS: usize = 16;
@@ -34,7 +34,7 @@ impl Launcher<'_> {
         let weights = weights.iter().map(|view| self.contiguous(view));
         let weights = weights.collect::<Result<ArrayVec<_, 2>>>()?;
 
-        let packet = src.dtype.packet();
+        let packet = src.dtype.vector_size();
         let src_pitch = pitch(&src).unwrap_or(length);
         let is_packed = weights.iter().chain([&src]).all(|view| view.is_packed());
         // Each row and its result must be out of alignment by the same amount.
@@ -44,8 +44,8 @@ impl Launcher<'_> {
             && src.offset.is_multiple_of(packet)
             && (rows == 1 || src_pitch % packet == length % packet);
         let (units, held) = match is_packed || is_ragged {
-            true => (length / packet, NORMALIZE_PACKETS),
-            false => (length, NORMALIZE_ELEMENTS),
+            true => (length / packet, NORMALIZE_VECTORS_PER_THREAD),
+            false => (length, NORMALIZE_ELEMENTS_PER_THREAD),
         };
         // Few rows are done soonest by many threads, and many rows by threads with full registers.
         let held = if rows * units < self.capacity() {
@@ -75,7 +75,7 @@ impl Launcher<'_> {
         };
         let kernel = match (is_packed, is_ragged) {
             (true, _) => self.kernel(table::NORMALIZE, op, src.dtype),
-            (_, true) => self.kernel(table::NORMALIZE_RAGGED, Ragged::Softmax, src.dtype),
+            (_, true) => self.kernel(table::NORMALIZE_PEELED, Peeled::Softmax, src.dtype),
             _ => self.kernel(table::NORMALIZE_UNALIGNED, op, src.dtype),
         }?;
         self.launch_blocks(

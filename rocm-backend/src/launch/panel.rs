@@ -6,10 +6,10 @@ use super::stored_product::Gain;
 use super::{Launcher, ProductOutput, StoredProduct};
 use crate::view::address_of;
 use crate::{arch, DType, GpuInfo, Result};
-use candle_kernels::hip::args::{Divisor, PanelArgs, BLOCK, PANEL_SIDE};
-use candle_kernels::hip::table::{self, Activations, Panel};
+use candle_kernels::hip::args::{FastDivmod, GemmSmallArgs, BLOCK, GEMM_SMALL_TILE};
+use candle_kernels::hip::table::{self, GemmSmall, Quantize};
 
-const SIDE: usize = PANEL_SIDE as usize;
+const SIDE: usize = GEMM_SMALL_TILE as usize;
 /// How much depth a compute unit goes through in about the time that a rocBLAS call and an
 /// epilogue's launch take to start.
 const MOST_BYTES_DEEP: usize = 8 << 10;
@@ -78,25 +78,29 @@ impl Launcher<'_> {
         } = outputs[0].products[0];
         let (kernel, halves) = match format {
             Some(format) => (
-                self.kernel(table::QUANTIZED_PANEL, format.kernel(), DType::U8)?,
-                Some(self.convert_activations(Activations::Halves, input)?),
+                self.kernel(table::QGEMM_SMALL, format.kernel(), DType::U8)?,
+                Some(self.convert_activations(Quantize::F16, input)?),
             ),
-            None if rows <= SIDE / 2 => {
-                (self.kernel(table::PANEL, Panel::Short, input.dtype)?, None)
-            }
-            None => (self.kernel(table::PANEL, Panel::Tall, input.dtype)?, None),
+            None if rows <= SIDE / 2 => (
+                self.kernel(table::GEMM_SMALL, GemmSmall::Short, input.dtype)?,
+                None,
+            ),
+            None => (
+                self.kernel(table::GEMM_SMALL, GemmSmall::Tall, input.dtype)?,
+                None,
+            ),
         };
         let row_tiles = rows.div_ceil(SIDE);
-        let mut args = PanelArgs {
+        let mut args = GemmSmallArgs {
             src: halves.as_ref().map_or(input, |[rows, _]| rows).address()?,
             scales: address_of(halves.as_ref().map(|[_, scales]| scales))?,
             dtype: input.dtype as u32,
-            rows: rows as u32,
-            depth: depth as u32,
-            row_tiles: Divisor::new(row_tiles as u32),
-            ..PanelArgs::default()
+            m: rows as u32,
+            k: depth as u32,
+            row_tiles: FastDivmod::new(row_tiles as u32),
+            ..GemmSmallArgs::default()
         };
-        let blocks = assign_jobs(&mut args.jobs, outputs, |output| {
+        let blocks = assign_jobs(&mut args.groups, outputs, |output| {
             row_tiles * output.lines().div_ceil(SIDE)
         })?;
         self.launch_blocks(&kernel, blocks, BLOCK as usize, &args)

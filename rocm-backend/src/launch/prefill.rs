@@ -3,8 +3,10 @@
 use super::linear::Linear;
 use super::Launcher;
 use crate::{DType, Format, Reduction, Result, View};
-use candle_kernels::hip::args::{LinearArgs, WideDivisor, BLOCK, GEMM_SIDE, SHORT_TILE};
-use candle_kernels::hip::table::{self, Activations, Experts};
+use candle_kernels::hip::args::{
+    FastDivmod64, GroupedMatmulArgs, BLOCK, GEMM_SHORT_TILE, GEMM_TILE,
+};
+use candle_kernels::hip::table::{self, Experts, Quantize};
 
 /// Splits of the depth are multiples of this: of every format's block, and long enough to pay.
 const SPLIT_UNIT: usize = 256;
@@ -60,16 +62,16 @@ impl Launcher<'_> {
     ) -> Result<()> {
         let (slots, columns, depth) = (dst.dims[0], dst.dims[1], src.dims[1]);
         let expert_count = args.routing.expert_check.limit as usize;
-        let aligned = depth.is_multiple_of(src.dtype.packet());
-        let tall = aligned && slots > 2 * SHORT_TILE as usize * expert_count;
+        let aligned = depth.is_multiple_of(src.dtype.vector_size());
+        let tall = aligned && slots > 2 * GEMM_SHORT_TILE as usize * expert_count;
         let (kernel, _activations) = match format {
             Some(format) => {
                 let family = if tall {
-                    table::QUANTIZED_TILED_TALL
+                    table::QGEMM_TALL
                 } else {
-                    table::QUANTIZED_TILED_SHORT
+                    table::QGEMM_SHORT
                 };
-                let activations = self.convert_for(&mut args, Activations::Halves, src)?;
+                let activations = self.convert_for(&mut args, Quantize::F16, src)?;
                 (
                     self.kernel(family, format.kernel(), DType::U8)?,
                     Some(activations),
@@ -88,13 +90,13 @@ impl Launcher<'_> {
             .map(|experts| self.sort_slots(experts, &mut args))
             .transpose()?;
 
-        let rows = if tall { GEMM_SIDE } else { SHORT_TILE } as usize;
+        let rows = if tall { GEMM_TILE } else { GEMM_SHORT_TILE } as usize;
         let row_tiles = if experts.is_some() {
             slots / rows + expert_count
         } else {
             slots.div_ceil(rows)
         };
-        let column_tiles = columns.div_ceil(GEMM_SIDE as usize);
+        let column_tiles = columns.div_ceil(GEMM_TILE as usize);
         // With too few tiles to fill the GPU, blocks share the depth and their sums are added up.
         let blocks_wanted = self.gpu.info.compute_units * if tall { 2 } else { 4 };
         let splits = (blocks_wanted / (row_tiles * column_tiles)).max(1);
@@ -105,12 +107,12 @@ impl Launcher<'_> {
             self.fill(0, partial)?;
         }
         let sums = partial.as_ref().unwrap_or(dst);
-        let args = LinearArgs {
+        let args = GroupedMatmulArgs {
             dst: sums.address()?,
             dst_type: sums.dtype as u32,
-            split_depth: split_depth as u32,
-            row_tiles: WideDivisor::new(row_tiles),
-            column_tiles: WideDivisor::new(column_tiles),
+            k_per_split: split_depth as u32,
+            row_tiles: FastDivmod64::new(row_tiles),
+            column_tiles: FastDivmod64::new(column_tiles),
             ..args
         };
         self.launch(
@@ -124,7 +126,7 @@ impl Launcher<'_> {
     }
 
     /// Points `args` at the slots in order of expert and at where each expert's start.
-    fn sort_slots(&mut self, experts: &View, args: &mut LinearArgs) -> Result<[View; 2]> {
+    fn sort_slots(&mut self, experts: &View, args: &mut GroupedMatmulArgs) -> Result<[View; 2]> {
         let bounds = args.routing.expert_check.limit as usize + 1;
         let [order, starts] =
             [experts.count(), bounds].map(|count| self.scratch(DType::U32, &[count]));

@@ -4,7 +4,7 @@ use super::joint::{collapse, spans_of, Span, Spans};
 use super::Launcher;
 use crate::view::address_of;
 use crate::{DType, Dims, Reduction, Result, View};
-use candle_kernels::hip::args::{ReduceArgs, WideDivisor, BLOCK};
+use candle_kernels::hip::args::{FastDivmod64, ReduceArgs, BLOCK};
 use candle_kernels::hip::table::{self, Reduce};
 
 const THREADS: usize = BLOCK as usize;
@@ -131,9 +131,9 @@ impl Launcher<'_> {
             chunk: plan.chunk as u32,
             length: length as u64,
             outer: outer as u64,
-            inner: WideDivisor::new(inner),
-            splits: WideDivisor::new(splits),
-            inner_tiles: WideDivisor::new(plan.inner_tiles),
+            inner: FastDivmod64::new(inner),
+            splits: FastDivmod64::new(splits),
+            inner_tiles: FastDivmod64::new(plan.inner_tiles),
             outer_stride: src.strides[0] as u64,
             length_stride: src.strides[1] as u64,
             inner_stride: src.strides[2] as u64,
@@ -174,7 +174,7 @@ struct Plan {
 impl Plan {
     fn new(src: &View, capacity: usize) -> Self {
         let [outer, length, inner] = [0, 1, 2].map(|dim| src.dims[dim]);
-        let packet = src.dtype.packet();
+        let packet = src.dtype.vector_size();
         // `step` is how far the threads that share a line advance with one load each.
         let (form, lanes, inner_tiles, threads, step);
         if src.strides[1] == 1 {

@@ -2,7 +2,9 @@
 
 use super::Launcher;
 use crate::{Resampling, Result, View};
-use candle_kernels::hip::args::{Divisor, ResampleArgs, WideDivisor, Window, RESAMPLE_PLANES};
+use candle_kernels::hip::args::{
+    ConvWindow, FastDivmod, FastDivmod64, ResampleArgs, RESAMPLE_PLANES_PER_THREAD,
+};
 use candle_kernels::hip::table::{self, Resample};
 
 impl Launcher<'_> {
@@ -22,12 +24,12 @@ impl Launcher<'_> {
                 ([1; 2], [1; 2], scales)
             }
         };
-        let [height, width] = [0, 1].map(|axis| Window {
+        let [height, width] = [0, 1].map(|axis| ConvWindow {
             input: src.dims[2 + axis] as u32,
-            output: Divisor::new(dst.dims[2 + axis] as u32),
+            output: FastDivmod::new(dst.dims[2 + axis] as u32),
             taps: taps[axis] as u32,
-            stride: Divisor::new(stride[axis].min(src.dims[2 + axis]) as u32),
-            ..Window::default()
+            stride: FastDivmod::new(stride[axis].min(src.dims[2 + axis]) as u32),
+            ..ConvWindow::default()
         });
         let (planes, pixels) = (dst.dims[0] * dst.dims[1], dst.dims[2] * dst.dims[3]);
         let centred = matches!(
@@ -41,13 +43,13 @@ impl Launcher<'_> {
             dst: dst.address()?,
             src: src.address()?,
             planes: planes as u64,
-            pixels: WideDivisor::new(pixels),
+            pixels: FastDivmod64::new(pixels),
             height,
             width,
             scales,
             shift: if centred { 0.5 } else { 0.0 },
         };
-        let threads = planes.div_ceil(RESAMPLE_PLANES as usize) * pixels;
+        let threads = planes.div_ceil(RESAMPLE_PLANES_PER_THREAD as usize) * pixels;
         self.launch(&self.kernel(table::RESAMPLE, form, dtype)?, threads, &args)
     }
 }

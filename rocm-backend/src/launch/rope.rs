@@ -3,7 +3,7 @@
 use super::{wide, Launcher};
 use crate::view::address_of;
 use crate::{Result, Rope, View};
-use candle_kernels::hip::args::{RopeArgs, WideDivisor};
+use candle_kernels::hip::args::{FastDivmod64, RopeArgs};
 use candle_kernels::hip::table;
 
 /// A thread turns `packet` pairs.
@@ -23,9 +23,9 @@ pub fn rope_args(
         cos: cos.address()?,
         sin: sin.address()?,
         count: (cos.count() / packet) as u64,
-        parts: WideDivisor::new(cos.dims[3] / packet),
-        inner: WideDivisor::new(src.dims[2]),
-        middle: WideDivisor::new(src.dims[1]),
+        parts: FastDivmod64::new(cos.dims[3] / packet),
+        inner: FastDivmod64::new(src.dims[2]),
+        middle: FastDivmod64::new(src.dims[1]),
         dst_strides: wide(&dst.strides),
         src_strides: wide(&src.strides),
         cos_strides: wide(&cos.strides),
@@ -48,7 +48,7 @@ impl Launcher<'_> {
         let sin = self.copy_unless(dense(sin), sin)?;
         let inputs = [&*src, &cos, &sin];
         let (family, packet) = match inputs.into_iter().chain([dst]).all(View::is_packed) {
-            true => (table::ROPE, dst.dtype.packet()),
+            true => (table::ROPE, dst.dtype.vector_size()),
             false => (table::ROPE_UNALIGNED, 1),
         };
         let args = rope_args(inputs, norm, dst, packet)?;

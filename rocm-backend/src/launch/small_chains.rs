@@ -4,14 +4,16 @@ use super::Launcher;
 use crate::op::Chain;
 use crate::{DType, Kind, Op, Result, View};
 use arrayvec::ArrayVec;
-use candle_kernels::hip::args::{Cycle, Divisor, SmallChainsArgs, BLOCK, SMALL_CHAIN_JOBS};
+use candle_kernels::hip::args::{
+    FastDivmod, MultiTensorArgs, PeriodicInput, BLOCK, MAX_MULTI_TENSOR_JOBS,
+};
 use candle_kernels::hip::table;
 
 /// With more, an element a thread costs more than a launch.
 const MOST_ELEMENTS: usize = 1 << 16;
 
 #[derive(Default)]
-pub struct SmallChains<'a>(ArrayVec<(&'a Op, Chain), { SMALL_CHAIN_JOBS as usize }>);
+pub struct SmallChains<'a>(ArrayVec<(&'a Op, Chain), { MAX_MULTI_TENSOR_JOBS as usize }>);
 
 /// After how many elements the view repeats, if it is contiguous but for leading broadcasts.
 fn period(view: &View) -> Option<usize> {
@@ -42,21 +44,21 @@ impl<'a> SmallChains<'a> {
 
 impl Launcher<'_> {
     pub fn run_small_chains(&mut self, SmallChains(ops): &SmallChains) -> Result<()> {
-        let (mut args, mut blocks) = (SmallChainsArgs::default(), 1);
-        for (job, (op, chain)) in args.chains.iter_mut().zip(ops) {
+        let (mut args, mut blocks) = (MultiTensorArgs::default(), 1);
+        for (job, (op, chain)) in args.jobs.iter_mut().zip(ops) {
             (job.dst, job.dst_type) = (op.output.address()?, op.output.dtype as u32);
-            (job.count, job.program) = (op.output.count() as u32, chain.0);
+            (job.count, job.expr) = (op.output.count() as u32, chain.0);
             for (input, view) in job.inputs.iter_mut().zip(&op.inputs) {
-                *input = Cycle {
+                *input = PeriodicInput {
                     data: view.address()?,
                     dtype: view.dtype as u32,
-                    period: Divisor::new(period(view).unwrap_or(1) as u32),
+                    period: FastDivmod::new(period(view).unwrap_or(1) as u32),
                 };
             }
             blocks = blocks.max(job.count.div_ceil(BLOCK));
         }
-        args.blocks_each = Divisor::new(blocks);
-        let kernel = self.kernel(table::SMALL_CHAINS, table::SmallChains::Any, DType::U8)?;
+        args.blocks_per_job = FastDivmod::new(blocks);
+        let kernel = self.kernel(table::MULTI_TENSOR, table::MultiTensor::Any, DType::U8)?;
         self.launch_blocks(&kernel, ops.len() * blocks as usize, BLOCK as usize, &args)
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Launcher;
 use crate::{DType, Result, View};
-use candle_kernels::hip::args::{Address, SortArgs, WideDivisor, BLOCK, SORT_TILE_SIZE};
+use candle_kernels::hip::args::{Address, FastDivmod64, SortArgs, BLOCK, SORT_TILE_SIZE};
 use candle_kernels::hip::table::{self, SortMerge, SortTile};
 
 impl Launcher<'_> {
@@ -22,8 +22,8 @@ impl Launcher<'_> {
         let mut args = SortArgs {
             src: src.address()?,
             rows: rows as u64,
-            length: WideDivisor::new(length),
-            tiles: WideDivisor::new(tiles),
+            length: FastDivmod64::new(length),
+            tiles: FastDivmod64::new(tiles),
             run_shift: run.ilog2(),
             descending: descending.into(),
             ..SortArgs::default()

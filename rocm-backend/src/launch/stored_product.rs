@@ -3,7 +3,7 @@
 use super::{panel, vector, Launcher, ProductOutput};
 use crate::op::is_chainable;
 use crate::{Format, GpuInfo, Kind, Op, Result, View};
-use candle_kernels::hip::args::PRODUCT_JOBS;
+use candle_kernels::hip::args::MAX_GEMM_GROUPS;
 
 /// The kernels index with 32 bits.
 pub const MOST_INDEXED: usize = (1 << 31) - 1;
@@ -41,7 +41,7 @@ fn pitch_of(weights: &View, is_transposed: bool) -> Option<usize> {
     } else {
         (outer, inner)
     };
-    let packet = weights.dtype.packet();
+    let packet = weights.dtype.vector_size();
     let is_shared =
         (batch.iter().zip(&weights.dims)).all(|(&stride, &size)| stride == 0 || size == 1);
     let is_aligned = across.is_multiple_of(packet) && weights.offset.is_multiple_of(packet);
@@ -102,7 +102,7 @@ impl Launcher<'_> {
     pub fn multiply_stored(&mut self, input: Input, outputs: &[ProductOutput]) -> Result<()> {
         outputs
             .chunk_by(|a, b| a.products[0].format == b.products[0].format)
-            .flat_map(|alike| alike.chunks(PRODUCT_JOBS as usize))
+            .flat_map(|alike| alike.chunks(MAX_GEMM_GROUPS as usize))
             .try_for_each(|outputs| match outputs[0].products[0].rows {
                 1 => self.multiply_row(input, outputs),
                 _ => self.multiply_panel(outputs),

@@ -3,7 +3,7 @@
 use super::matmul::{product_args, Product};
 use super::Launcher;
 use crate::{Result, View};
-use candle_kernels::hip::args::{BLOCK, GEMM_SIDE};
+use candle_kernels::hip::args::{BLOCK, GEMM_TILE};
 use candle_kernels::hip::table::{self, Gemm};
 
 /// What a thread loads of an operand that has to be turned.
@@ -26,14 +26,14 @@ impl Launcher<'_> {
             needs_turning(&lhs),
             needs_turning(&rhs.clone().transposed(2, 3)),
         ) {
-            (Some(false), Some(false)) => Gemm::TurnNeither,
-            (Some(true), Some(false)) => Gemm::TurnLeft,
-            (Some(false), Some(true)) => Gemm::TurnRight,
-            (Some(true), Some(true)) => Gemm::TurnBoth,
+            (Some(false), Some(false)) => Gemm::NT,
+            (Some(true), Some(false)) => Gemm::TT,
+            (Some(false), Some(true)) => Gemm::NN,
+            (Some(true), Some(true)) => Gemm::TN,
             _ => Gemm::Strided,
         };
         let [row_tiles, column_tiles] =
-            [2, 3].map(|dim| dst.dims[dim].div_ceil(GEMM_SIDE as usize));
+            [2, 3].map(|dim| dst.dims[dim].div_ceil(GEMM_TILE as usize));
         let blocks = dst.dims[0] * dst.dims[1] * row_tiles * column_tiles;
         let args = product_args([&dst, &lhs, &rhs], row_tiles, column_tiles)?;
         self.launch(

@@ -6,7 +6,8 @@ use super::Launcher;
 use crate::{DType, Kind, Op, Result, Rope, View};
 use arrayvec::ArrayVec;
 use candle_kernels::hip::args::{
-    Divisor, RowCopy, TogetherArgs, BLOCK, MAP_ELEMENTS, TOGETHER_COPIES, TOGETHER_ROPES,
+    FastDivmod, MultiRopeCopyArgs, RowCopy, BLOCK, ELEMENTS_PER_THREAD, MAX_MULTI_COPIES,
+    MAX_MULTI_ROPES,
 };
 use candle_kernels::hip::table;
 
@@ -17,8 +18,8 @@ const MOST_ELEMENTS: usize = 1 << 30;
 #[derive(Default)]
 pub struct Together<'a> {
     kernel: Option<(Rope, DType)>,
-    ropes: ArrayVec<&'a Op, { TOGETHER_ROPES as usize }>,
-    copies: ArrayVec<(&'a Op, RowCopy), { TOGETHER_COPIES as usize }>,
+    ropes: ArrayVec<&'a Op, { MAX_MULTI_ROPES as usize }>,
+    copies: ArrayVec<(&'a Op, RowCopy), { MAX_MULTI_COPIES as usize }>,
 }
 
 /// Without its addresses. `None` unless the copy is of rows of whole, aligned packets.
@@ -37,7 +38,7 @@ fn as_rows(op: &Op) -> Option<RowCopy> {
         .all(|step| step.is_multiple_of(packet))
         .then(|| RowCopy {
             count: (rows * columns / packet) as u32,
-            columns: Divisor::new((columns / packet) as u32),
+            columns: FastDivmod::new((columns / packet) as u32),
             dst_pitch: (pitches[0] / packet) as u32,
             src_pitch: (pitches[1] / packet) as u32,
             ..RowCopy::default()
@@ -76,16 +77,16 @@ impl<'a> Together<'a> {
 
 impl Launcher<'_> {
     pub fn run_together(&mut self, group: &Together) -> Result<()> {
-        let (pairs, dtype) = group.kernel.unwrap_or((Rope::Halves, DType::F32));
-        let mut args = TogetherArgs::default();
-        let mut threads = [0; (TOGETHER_ROPES + TOGETHER_COPIES) as usize];
+        let (pairs, dtype) = group.kernel.unwrap_or((Rope::NeoX, DType::F32));
+        let mut args = MultiRopeCopyArgs::default();
+        let mut threads = [0; (MAX_MULTI_ROPES + MAX_MULTI_COPIES) as usize];
         for (job, op) in group.ropes.iter().enumerate() {
             let inputs = [0, 1, 2].map(|input| &op.inputs[input]);
             let norm = match op.kind {
                 Kind::NormedRope(_, epsilon) => Some((&op.inputs[3], epsilon)),
                 _ => None,
             };
-            args.ropes[job] = rope_args(inputs, norm, &op.output, dtype.packet())?;
+            args.ropes[job] = rope_args(inputs, norm, &op.output, dtype.vector_size())?;
             threads[job] = args.ropes[job].count as u32;
         }
         for (job, (op, rows)) in group.copies.iter().enumerate() {
@@ -94,14 +95,14 @@ impl Launcher<'_> {
                 src: op.inputs[0].address()?,
                 ..*rows
             };
-            threads[TOGETHER_ROPES as usize + job] = rows.count.div_ceil(MAP_ELEMENTS);
+            threads[MAX_MULTI_ROPES as usize + job] = rows.count.div_ceil(ELEMENTS_PER_THREAD);
         }
         let mut blocks = 0;
         args.first_blocks = threads.map(|threads| {
             blocks += threads.div_ceil(BLOCK);
             blocks - threads.div_ceil(BLOCK)
         });
-        let kernel = self.kernel(table::TOGETHER, pairs, dtype)?;
+        let kernel = self.kernel(table::MULTI_ROPE_COPY, pairs, dtype)?;
         self.launch_blocks(&kernel, blocks as usize, BLOCK as usize, &args)
     }
 }

@@ -5,8 +5,8 @@ use super::stored_product::Gain;
 use super::{Input, Launcher, ProductOutput, StoredProduct};
 use crate::view::address_of;
 use crate::{DType, Result};
-use candle_kernels::hip::args::{VectorArgs, BLOCK};
-use candle_kernels::hip::table::{self, FloatVector};
+use candle_kernels::hip::args::{GemvFusedArgs, BLOCK};
+use candle_kernels::hip::table::{self, GemvFused};
 
 const THREADS: usize = BLOCK as usize;
 /// The row is staged in runs of this many.
@@ -49,11 +49,11 @@ impl Launcher<'_> {
         let product = &outputs[0].products[0];
         let (kernel, unit) = match product.format {
             Some(format) => (
-                self.kernel(table::QUANTIZED_VECTOR, format.kernel(), DType::U8)?,
+                self.kernel(table::QGEMV_FUSED, format.kernel(), DType::U8)?,
                 format.unit_weights(),
             ),
             None => (
-                self.kernel(table::FLOAT_VECTOR, FloatVector::Weights, row.dtype)?,
+                self.kernel(table::GEMV_FUSED, GemvFused::Weights, row.dtype)?,
                 UNIT_BYTES / row.dtype.size(),
             ),
         };
@@ -68,17 +68,17 @@ impl Launcher<'_> {
             .div_ceil(wanted + 1 - outputs.len())
             .max(LEAST_BUSY_THREADS / lanes);
 
-        let mut args = VectorArgs {
+        let mut args = GemvFusedArgs {
             src: row.address()?,
             gain: address_of(norm.map(|(gain, _)| gain))?,
             epsilon: norm.map_or(0.0, |(_, epsilon)| epsilon),
             dtype: row.dtype as u32,
-            depth: row.count() as u32,
+            k: row.count() as u32,
             lanes_shift: lanes.ilog2(),
-            block_groups: block_groups as u32,
-            ..VectorArgs::default()
+            row_pairs_per_block: block_groups as u32,
+            ..GemvFusedArgs::default()
         };
-        let blocks = assign_jobs(&mut args.jobs, outputs, |output| {
+        let blocks = assign_jobs(&mut args.groups, outputs, |output| {
             groups_of(output).div_ceil(block_groups)
         })?;
         self.launch_sharing(&kernel, blocks, THREADS, staged_bytes(product), &args)

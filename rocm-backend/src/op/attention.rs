@@ -3,12 +3,12 @@
 use super::{Kind, Op};
 use crate::gpu::Gpu;
 use crate::{DType, Error, Operation, Result, View};
-use candle_kernels::hip::args::{ATTENTION_NARROWEST, ATTENTION_PAGE_UNIT};
-use candle_kernels::hip::table::Attend;
+use candle_kernels::hip::args::{BASE_HEAD_DIM, PAGE_SIZE_MULTIPLE};
+use candle_kernels::hip::table::AttnPrefill;
 
 /// Kernels add a window to a position in 32 bits.
 pub(crate) const MAX_POSITIONS: usize = (1 << 30) - (1 << 10);
-const MAX_HEAD_SIZE: usize = (ATTENTION_NARROWEST as usize / 2) << (Attend::ALL.len() - 1);
+const MAX_HEAD_SIZE: usize = (BASE_HEAD_DIM as usize / 2) << (AttnPrefill::ALL.len() - 1);
 const HEAD_SIZE_UNIT: usize = 8;
 
 /// The weights are the softmax of `cap * tanh(scale * q·k / cap) - slope * distance + mask`.
@@ -263,8 +263,8 @@ impl Op {
             let size = inputs.k.dims[2];
             require!(
                 self,
-                size > 0 && size.is_multiple_of(ATTENTION_PAGE_UNIT as usize),
-                "`page_block_size` is {size}, but must be a multiple of {ATTENTION_PAGE_UNIT}"
+                size > 0 && size.is_multiple_of(PAGE_SIZE_MULTIPLE as usize),
+                "`page_block_size` is {size}, but must be a multiple of {PAGE_SIZE_MULTIPLE}"
             );
         }
         if let Some(ranges) = inputs.ranges {

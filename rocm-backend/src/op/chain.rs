@@ -3,19 +3,19 @@
 use super::{Kind, Op};
 use crate::{DType, Unary, View};
 use candle_kernels::hip::args::{
-    Program, Step, PROGRAM_INPUTS, STEP_BINARY, STEP_CAST, STEP_SWAPPED, STEP_UNARY,
+    Expr, ExprStep, MAX_EXPR_INPUTS, STEP_BINARY, STEP_CAST, STEP_SWAPPED, STEP_UNARY,
 };
 
 /// The first input starts the program, and each binary step takes the next. The inputs have as
 /// many elements as the output, and meet in row-major order whatever their shapes.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Chain(pub(crate) Program);
+pub struct Chain(pub(crate) Expr);
 
 pub fn is_chainable(view: &View) -> bool {
     matches!(view.dtype, DType::F32 | DType::F16 | DType::BF16)
 }
 
-/// Those that `program.h` has.
+/// Those that `expr.h` has.
 fn is_in_programs(op: Unary) -> bool {
     use Unary::*;
     let cheap = matches!(op, Abs | Affine | Neg | Recip | Relu | Sqr | Sqrt);
@@ -32,7 +32,7 @@ impl Chain {
             Kind::Binary(op) => (STEP_BINARY, op as u32, [0; 2]),
             _ => return None,
         };
-        let step = Step {
+        let step = ExprStep {
             form,
             op: code,
             dtype: op.output.dtype as u32,
@@ -42,16 +42,16 @@ impl Chain {
         Self::default().followed_by(&[step]).filter(|_| floats)
     }
 
-    fn steps(&self) -> &[Step] {
+    fn steps(&self) -> &[ExprStep] {
         &self.0.steps[..self.0.length as usize]
     }
 
-    fn followed_by(mut self, steps: &[Step]) -> Option<Self> {
+    fn followed_by(mut self, steps: &[ExprStep]) -> Option<Self> {
         let free = &mut self.0.steps[self.0.length as usize..];
         free.get_mut(..steps.len())?.copy_from_slice(steps);
         self.0.length += steps.len() as u32;
-        let takes_input = |step: &&Step| matches!(step.form, STEP_BINARY | STEP_SWAPPED);
-        (self.steps().iter().filter(takes_input).count() < PROGRAM_INPUTS as usize).then_some(self)
+        let takes_input = |step: &&ExprStep| matches!(step.form, STEP_BINARY | STEP_SWAPPED);
+        (self.steps().iter().filter(takes_input).count() < MAX_EXPR_INPUTS as usize).then_some(self)
     }
 
     /// This chain's result stands for `next`'s input number `input`.

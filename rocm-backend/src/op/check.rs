@@ -4,7 +4,7 @@
 use super::{Convolution, Indexing, Kind, Op, Reduction, Resampling};
 use crate::gpu::Gpu;
 use crate::{DType, Error, Normalize, Operation, Result, View};
-use candle_kernels::hip::table::FewRows;
+use candle_kernels::hip::table::Gemv;
 
 /// Kernels keep positions within a row, a plane or a dot product in 31 bits.
 const MAX_EXTENT: usize = (1 << 31) - (1 << 20);
@@ -89,7 +89,7 @@ impl Op {
             Kind::Normalize { op, .. } => op.takes(dtype),
             Kind::Rope(op) => op.takes(dtype),
             Kind::Random { op, .. } => op.takes(dtype),
-            Kind::Matmul => FewRows::Packed1.takes(dtype),
+            Kind::Matmul => Gemv::Vectorized1.takes(dtype),
             _ => true,
         };
         supported(takes, dtype)

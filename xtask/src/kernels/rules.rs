@@ -13,13 +13,12 @@ struct Rule {
 
 const TILED: &[&str] = &[
     "gemm_",
-    "panel_",
     "experts_short",
     "experts_tall",
     "experts_unaligned",
 ];
-const QUANTIZED_TILED: &[&str] = &["quantized_tiled", "quantized_panel"];
-const ATTENTION: &[&str] = &["attend_head", "attend_few"];
+const QGEMM: &[&str] = &["qgemm_"];
+const ATTENTION: &[&str] = &["attn_prefill_", "attn_split_kv_"];
 const WMMA: &[&str] = &["gfx11", "gfx120"];
 const CDNA: &[&str] = &["gfx908", "gfx90a", "gfx942", "gfx950"];
 const SINCE_CDNA2: &[&str] = &["gfx90a", "gfx942", "gfx950"];
@@ -38,14 +37,14 @@ const RULES: &[Rule] = &[
     Rule { families: TILED, dtypes: &["_f16", "_f32"], targets: CDNA, instructions: &["v_mfma_"] },
     Rule { families: TILED, dtypes: &["_bf16", "_f64"], targets: SINCE_CDNA2, instructions: &["v_mfma_"] },
     Rule { families: TILED, dtypes: &["_f16"], targets: &["gfx906", "gfx103"], instructions: HALF_DOT },
-    Rule { families: QUANTIZED_TILED, dtypes: &[""], targets: WMMA, instructions: &["v_wmma_"] },
-    Rule { families: QUANTIZED_TILED, dtypes: &[""], targets: CDNA, instructions: &["v_mfma_"] },
-    Rule { families: QUANTIZED_TILED, dtypes: &[""], targets: &["gfx906", "gfx103"], instructions: HALF_DOT },
-    Rule { families: &["quantized_dot", "quantized_vector"], dtypes: &[""], targets: &["gfx906", "gfx908", "gfx90a", "gfx94", "gfx95", "gfx103", "gfx11", "gfx120"], instructions: BYTE_DOT },
+    Rule { families: QGEMM, dtypes: &[""], targets: WMMA, instructions: &["v_wmma_"] },
+    Rule { families: QGEMM, dtypes: &[""], targets: CDNA, instructions: &["v_mfma_"] },
+    Rule { families: QGEMM, dtypes: &[""], targets: &["gfx906", "gfx103"], instructions: HALF_DOT },
+    Rule { families: &["qgemv_"], dtypes: &[""], targets: &["gfx906", "gfx908", "gfx90a", "gfx94", "gfx95", "gfx103", "gfx11", "gfx120"], instructions: BYTE_DOT },
     Rule { families: ATTENTION, dtypes: &["_f16", "_bf16"], targets: WMMA, instructions: &["v_wmma_"] },
     Rule { families: ATTENTION, dtypes: &["_f16"], targets: CDNA, instructions: &["v_mfma_"] },
     Rule { families: ATTENTION, dtypes: &["_bf16"], targets: SINCE_CDNA2, instructions: &["v_mfma_"] },
-    Rule { families: &["few_rows_dot_packed"], dtypes: &["_f16"], targets: &["gfx906", "gfx103", "gfx11", "gfx120"], instructions: HALF_DOT },
+    Rule { families: &["gemv_dot_vectorized"], dtypes: &["_f16"], targets: &["gfx906", "gfx103", "gfx11", "gfx120"], instructions: HALF_DOT },
 ];
 
 fn starts_with_any(text: &str, starts: &[&str]) -> bool {
@@ -123,6 +122,16 @@ mod tests {
             wave_size: 32,
             code: code.lines().zip((0..).step_by(4)).map(line).collect(),
             ..Kernel::default()
+        }
+    }
+
+    #[test]
+    fn every_family_that_a_rule_names_has_kernels() {
+        let families = kernel_table::table::FAMILIES.iter();
+        let instances = families.flat_map(|family| family.instances());
+        let names: Vec<_> = instances.map(|instance| instance.name()).collect();
+        for start in RULES.iter().flat_map(|rule| rule.families) {
+            assert!(names.iter().any(|name| name.starts_with(start)), "{start}");
         }
     }
 

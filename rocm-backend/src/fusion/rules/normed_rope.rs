@@ -25,7 +25,7 @@ pub fn apply(window: &mut Window, at: usize) -> Option<()> {
         return None;
     };
     let size = heads.dims[3];
-    let lanes = size / 2 / heads.dtype.packet();
+    let lanes = size / 2 / heads.dtype.vector_size();
     let fits = gain.dims[..] == [size]
         && heads.has_packed_rows(size)
         && lanes.is_power_of_two()

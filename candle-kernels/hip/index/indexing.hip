@@ -1,0 +1,114 @@
+// gather and index_select; scatter, scatter_add and index_add. CUDA counterpart: indexing.cu.
+
+#include "index/ids.h"
+#include "prelude/vector.h"
+
+// What the largest value of any id type reads as: "skip this one".
+constexpr i64 SKIP = 0x7fffffffffffffff;
+
+// Calls `use(read)`, where `read(offset)` gives an id.
+template <class F> DEVICE void with_id_reader(Address ids, const Ids &check, F use) {
+  auto reader = [&](auto type) {
+    return [=](u64 offset) {
+      auto id = typed<decltype(type)>(ids)[offset];
+      return id == highest<decltype(type)>() ? SKIP : i64(id);
+    };
+  };
+  switch (DType(check.dtype)) {
+  case DType::U32: return use(reader(u32()));
+  case DType::I64: return use(reader(i64()));
+  case DType::U8: return use(reader(u8()));
+  case DType::I16: return use(reader(i16()));
+  default: return use(reader(i32()));
+  }
+}
+
+DEVICE void report_unless_skipped(i64 id, const Ids &check) {
+  if (!in_range(id, check) && id != SKIP)
+    report(id, check);
+}
+
+// `src` locates the element that id 0 would give. An unusable id gives zero.
+template <Gather UNIT, class T> DEVICE void gather(const GatherArgs &args, u32 block) {
+  using Item = Choose<UNIT == Gather::Vectors, Vector<u32, 4>, Vector<T, 1>>;
+  constexpr u32 COUNT = ELEMENTS_PER_THREAD;
+  u32 first = block * BLOCK * COUNT + thread_index(), offsets[COUNT];
+  if (first >= args.count)
+    return;
+  auto has = [&](u32 i) { return first + i * BLOCK < args.count; };
+
+  i64 ids[COUNT];
+  locate(args.ids.indexer, first, BLOCK, offsets);
+  with_id_reader(args.ids.data, args.check, [&](auto read) {
+    UNROLL
+    for (u32 i = 0; i < COUNT; i++)
+      ids[i] = read(has(i) ? +offsets[i] : +offsets[0]);
+  });
+
+  Item items[COUNT];
+  locate(args.src.indexer, first, BLOCK, offsets);
+  UNROLL
+  for (u32 i = 0; i < COUNT; i++) {
+    const Item *item = typed<Item>(args.src.data) + (offsets[i] + ids[i] * args.id_stride);
+    items[i] = has(i) && in_range(ids[i], args.check) ? Item::load(item) : Item{};
+  }
+
+  locate(args.dst.indexer, first, BLOCK, offsets);
+  UNROLL
+  for (u32 i = 0; i < COUNT; i++)
+    if (has(i))
+      typed<Item>(args.dst.data)[offsets[i]] = items[i];
+  UNROLL
+  for (u32 i = 0; i < COUNT; i++)
+    report_unless_skipped(ids[i], args.check);
+}
+
+// Of the positions in a line that share an id, the first does the work of all, in order. So
+// there are no atomics, and duplicates resolve as on the CPU. With a sorting order they are
+// neighbours; without, the line is short and is searched.
+template <Scatter OP, class T> DEVICE void scatter(const ScatterArgs &args, u64 block) {
+  constexpr u32 N = OP == Scatter::AddVectors ? VECTOR_SIZE<T> : 1;
+  using P = Vector<T, N>;
+  u64 left = global_thread(block);
+  if (left >= args.count)
+    return;
+  u64 right = divmod(left, args.right), rank = divmod(left, args.length);
+  u64 line = left * args.id_strides[0] + right * args.id_strides[2];
+  auto position = [&](u64 k) { return args.order ? typed<u32>(args.order)[line + k] : k; };
+  auto id_at = [&](u64 at) {
+    i64 id;
+    with_id_reader(args.ids, args.check,
+                   [&](auto read) { id = read(line + at * args.id_strides[1]); });
+    return id;
+  };
+
+  u64 at = position(rank);
+  i64 id = id_at(at);
+  if (!in_range(id, args.check))
+    return report_unless_skipped(id, args.check);
+  ROLLED
+  for (u64 k = args.order && rank > 0 ? rank - 1 : 0; k < rank; k++)
+    if (id_at(position(k)) == id)
+      return;
+
+  P *dst = typed<P>(args.dst) + ((left * args.check.limit + id) * args.right.value + right);
+  const P *src = typed<P>(args.src) + (left * args.length.value * args.right.value + right);
+  Wide<T> result[N];
+  P old = OP == Scatter::Set ? P{} : *dst, next = src[at * args.right.value];
+  UNROLL
+  for (u32 j = 0; j < N; j++)
+    result[j] = add(old.wide(j), next.wide(j));
+  ROLLED
+  for (u64 k = rank + 1; k < args.length.value; k++) {
+    at = position(k);
+    if (id_at(at) == id) {
+      next = src[at * args.right.value];
+      UNROLL
+      for (u32 j = 0; j < N; j++)
+        result[j] = OP == Scatter::Set ? next.wide(j) : add(result[j], next.wide(j));
+    } else if (args.order) {
+      break;
+    }
+  }
+  *dst = P::rounded([&](u32 j) { return result[j]; });
+}

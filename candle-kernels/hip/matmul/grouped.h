@@ -1,0 +1,129 @@
+// What the quantized and grouped (MoE) matmuls share: which input, weights and output each slot
+// has, and the tiled form. Without routing, slot i is row i and there is one expert.
+
+#include "index/ids.h"
+#include "matmul/block_gemm.h"
+#include "prelude/float_type.h"
+
+struct Slot {
+  u32 input, output;
+  // False for a slot whose token is out of range. It then reads row 0, and stores nothing.
+  bool valid;
+
+  DEVICE Slot(const Routing &routing, u32 slot) {
+    output = routing.tokens ? typed<u32>(routing.tokens)[slot] : slot;
+    valid = !routing.tokens || accept(output, routing.token_check);
+    output = input = valid ? output : 0;
+    divmod(input, routing.slots_per_input);
+  }
+
+  DEVICE f32 factor(const Routing &routing) const {
+    return routing.factors ? typed<f32>(routing.factors)[output] : 1;
+  }
+};
+
+// The block of a kernel that gives each few columns to a run of threads.
+struct ColumnGroup {
+  u32 lanes, lane, first_slot, expert, first_column;
+
+  DEVICE ColumnGroup(const GroupedMatmulArgs &args, u64 block, u32 slots, u32 columns) {
+    lanes = 1 << args.lanes_shift;
+    lane = thread_index() & (lanes - 1);
+    first_column = (global_thread(divmod(block, args.column_tiles)) >> args.lanes_shift) * columns;
+    first_slot = block * slots;
+    expert = args.routing.experts ? typed<u32>(args.routing.experts)[first_slot] : 0;
+    if (!accept(expert, args.routing.expert_check))
+      first_column = args.n, expert = 0;
+  }
+
+  // Among all the experts' rows of weights. Past the last column that one is read again.
+  DEVICE u32 weight_row(const GroupedMatmulArgs &args, u32 c) const {
+    return expert * args.n + least(first_column + c, args.n - 1);
+  }
+
+  template <u32 C, u32 N>
+  DEVICE void store(const GroupedMatmulArgs &args, const Array<f32, N> &sums) const {
+    if (lane != 0)
+      return;
+    with_float_type(args.dst_type, [&](auto type) {
+      using T = decltype(type);
+      UNROLL
+      for (u32 m = 0; m < N / C; m++) {
+        if (first_slot + m >= args.m)
+          continue;
+        Slot slot(args.routing, first_slot + m);
+        f32 factor = slot.factor(args.routing);
+        T *line = typed<T>(args.dst) + u64(slot.output) * args.n + first_column;
+        UNROLL
+        for (u32 c = 0; c < C; c++)
+          if (slot.valid && first_column + c < args.n)
+            line[c] = narrow<T>(sums[m * C + c] * factor);
+      }
+    });
+  }
+};
+
+// The first of 0..count for which `is_before` is false.
+template <class F> DEVICE u32 partition_point(u32 count, F is_before) {
+  u32 low = 0;
+  while (low < count) {
+    u32 middle = low + (count - low) / 2;
+    if (is_before(middle))
+      low = middle + 1;
+    else
+      count = middle;
+  }
+  return low;
+}
+
+// A block takes a tile of one expert's rows and columns, and one split of the depth.
+// `weights(row, count, k, depth)` gives the stager for `count` rows of weights, from depth k.
+template <class T, u32 ROWS, bool ALIGNED, class F>
+DEVICE void grouped_gemm(const GroupedMatmulArgs &args, u64 block, F weights) {
+  const Routing &routing = args.routing;
+  u32 tile = divmod(block, args.row_tiles),
+      first_column = divmod(block, args.column_tiles) * GEMM_TILE;
+  u32 columns = least(GEMM_TILE, args.n - first_column), split = block;
+  u32 k = split * args.k_per_split, depth = least(args.k_per_split, args.k - k);
+  u32 expert = 0, first = tile * ROWS, end = args.m;
+  if (routing.experts) {
+    // Each expert may end in a part of a tile, so each is given one tile more.
+    const u32 *starts = typed<u32>(routing.starts);
+    auto first_tile = [&](u32 e) { return starts[e] / ROWS + e; };
+    expert =
+        partition_point(routing.expert_check.limit, [&](u32 e) { return first_tile(e) <= tile; }) -
+        1;
+    first = starts[expert] + (tile - first_tile(expert)) * ROWS, end = starts[expert + 1];
+    if (first >= end)
+      return;
+  }
+
+  // Where each row of the tile comes from and goes to.
+  SHARED u32 inputs[ROWS], outputs[ROWS];
+  SHARED f32 factors[ROWS];
+  if (u32 row = thread_index(); row < ROWS) {
+    u32 rank = least(first + row, end - 1);
+    Slot slot(routing, routing.experts ? typed<u32>(routing.order)[rank] : rank);
+    inputs[row] = slot.input;
+    outputs[row] = slot.valid ? slot.output : ~0u;
+    factors[row] = slot.factor(routing) * (args.scales ? typed<f32>(args.scales)[slot.input] : 1);
+  }
+  barrier();
+  auto line = [&](u32 row) { return typed<T>(args.src) + u64(inputs[row % ROWS]) * args.k + k; };
+  BlockGemm<T, ROWS, GEMM_TILE> product;
+  product.run(LineStager<T, ROWS, ALIGNED>(line, 1, depth),
+              weights(expert * args.n + first_column, columns, k, depth), depth);
+  f32 without_gain = 1 / args.planes.gain;
+  with_float_type(args.dst_type, [&](auto type) {
+    using Out = decltype(type);
+    product.for_each(end - first, columns, [&](u32 row) {
+      u32 output = outputs[row];
+      f32 factor = factors[row];
+      Out *dst = typed<Out>(args.dst) + (u64(split) * args.m + output) * args.n + first_column;
+      return [=](u32 column, f32 sum) {
+        if (output != ~0u)
+          dst[column] = narrow<Out>(sum * without_gain * factor);
+      };
+    });
+  });
+}

@@ -1,0 +1,195 @@
+// GGML's block formats. CUDA counterpart: the block types of quantized.cu.
+//
+// The host stores each field of the blocks as a plane of its own, so that loads are wide and
+// aligned. Plane 0 holds the low bits of the weights. A unit is 16 bytes of it, and gives RUNS
+// runs of 16 consecutive weights, which lie SPREAD runs apart. `load` reads what a unit needs,
+// and `run` decodes one of its runs.
+
+#include "prelude/index.h"
+#include "prelude/vector.h"
+
+constexpr u32 RUN = 16;
+using Bytes = Vector<u32, 4>;
+
+// A weight is `scale * byte + offset`.
+struct Run {
+  Bytes bytes;
+  f32 scale, offset;
+};
+
+template <class T> DEVICE T field(const Planes &planes, u32 plane, u32 index) {
+  return typed<T>(planes.starts[plane])[index];
+}
+
+DEVICE f32 low_half(u32 pair) { return from_f16_bits(pair); }
+DEVICE f32 high_half(u32 pair) { return from_f16_bits(pair >> 16); }
+
+// BITS bits of each byte, from bit `shift` up.
+template <u32 BITS> DEVICE Bytes bit_field(Bytes bytes, u32 shift) {
+  return Bytes::of([&](u32 i) { return bytes[i] >> shift & ((1 << BITS) - 1) * 0x01010101u; });
+}
+
+template <u32 LOW_BITS> DEVICE Bytes joined(Bytes low, Bytes high) {
+  return Bytes::of([&](u32 i) { return low[i] | high[i] << LOW_BITS; });
+}
+
+// Sixteen bits, one to a byte.
+DEVICE Bytes spread(u32 bits) {
+  return Bytes::of([&](u32 i) { return (bits >> 4 * i & 15) * 0x00204081 & 0x01010101; });
+}
+
+template <u32 RUNS_IN_UNIT, u32 SPREAD, bool WITH_OFFSET = true> struct Layout {
+  static constexpr u32 RUNS = RUNS_IN_UNIT;
+  // Without an offset the bytes are signed. With one they are from 0 to 63.
+  static constexpr bool OFFSET = WITH_OFFSET;
+  static DEVICE u32 run_of(u32 unit, u32 r) {
+    return (unit / SPREAD * RUNS + r) * SPREAD + unit % SPREAD;
+  }
+  static DEVICE u32 unit_of(u32 run) { return run / (SPREAD * RUNS) * SPREAD + run % SPREAD; }
+  static DEVICE u32 place_of(u32 run) { return run / SPREAD % RUNS; }
+};
+
+// Blocks of 32, with four or five bits a weight and perhaps a minimum.
+template <bool FIFTH_BIT, bool MINIMUM> struct SmallBlock : Layout<2, 1> {
+  Bytes low;
+  u32 high, factors;
+
+  template <class P> DEVICE void load(const P &planes, u32 unit) {
+    low = field<Bytes>(planes, 0, unit);
+    high = FIFTH_BIT ? field<u32>(planes, 1, unit) : 0;
+    factors = field<Choose<MINIMUM, u32, u16>>(planes, 1 + FIFTH_BIT, unit);
+  }
+
+  DEVICE Run run(u32, u32 r) const {
+    f32 scale = low_half(factors);
+    f32 offset = MINIMUM ? high_half(factors) : scale * (FIFTH_BIT ? -16 : -8);
+    return {joined<4>(bit_field<4>(low, 4 * r), spread(high >> 16 * r)), scale, offset};
+  }
+};
+
+// A byte a weight, and one scale for UNITS units.
+template <class Scale, u32 PLANE, u32 UNITS> struct ByteBlock : Layout<1, 1, false> {
+  Bytes bytes;
+  Scale scale;
+
+  template <class P> DEVICE void load(const P &planes, u32 unit) {
+    bytes = field<Bytes>(planes, 0, unit);
+    scale = field<Scale>(planes, PLANE, unit / UNITS);
+  }
+
+  DEVICE Run run(u32, u32) const { return {bytes, widen(scale), 0}; }
+};
+
+// Blocks of 256 with four or five bits a weight, and a six-bit scale and minimum for each 32.
+template <bool FIFTH_BIT> struct GroupedBlock : Layout<2, 2> {
+  Bytes low, high, head;
+
+  template <class P> DEVICE void load(const P &planes, u32 unit) {
+    low = field<Bytes>(planes, 0, unit);
+    high = FIFTH_BIT ? field<Bytes>(planes, 1, unit / 8 * 2 + unit % 2) : Bytes{};
+    head = field<Bytes>(planes, 1 + FIFTH_BIT, unit / 8);
+  }
+
+  DEVICE Run run(u32 unit, u32 r) const {
+    // The last four groups keep their low bits in the last word, and the rest in the spare
+    // bits of the first four.
+    auto six_bits = [&](u32 word, u32 nibble) {
+      u32 late = (head[3] >> nibble & 0x0f0f0f0f) | (word >> 2 & 0x30303030);
+      return f32((unit & 4 ? late : word) >> (unit & 2) * 8 >> r * 8 & 63);
+    };
+    Bytes bytes = joined<4>(bit_field<4>(low, 4 * r), bit_field<1>(high, (unit & 6) + r));
+    return {bytes, low_half(head[0]) * six_bits(head[1], 0),
+            -high_half(head[0]) * six_bits(head[2], 4)};
+  }
+};
+
+template <Quantized FORMAT> struct Unit;
+template <> struct Unit<Quantized::Q4_0> : SmallBlock<false, false> {};
+template <> struct Unit<Quantized::Q4_1> : SmallBlock<false, true> {};
+template <> struct Unit<Quantized::Q5_0> : SmallBlock<true, false> {};
+template <> struct Unit<Quantized::Q5_1> : SmallBlock<true, true> {};
+template <> struct Unit<Quantized::Q8_0> : ByteBlock<f16, 1, 2> {};
+template <> struct Unit<Quantized::Q8K> : ByteBlock<f32, 2, 16> {};
+template <> struct Unit<Quantized::Q4K> : GroupedBlock<false> {};
+template <> struct Unit<Quantized::Q5K> : GroupedBlock<true> {};
+
+// Each run has a byte, with its scale and minimum in the two halves.
+template <> struct Unit<Quantized::Q2K> : Layout<4, 2> {
+  Bytes low;
+  u64 scales;
+  u32 factors;
+
+  template <class P> DEVICE void load(const P &planes, u32 unit) {
+    low = field<Bytes>(planes, 0, unit);
+    scales = field<u64>(planes, 1, unit / 2);
+    factors = field<u32>(planes, 2, unit / 4);
+  }
+
+  DEVICE Run run(u32 unit, u32 r) const {
+    u32 both = u32(scales >> 16 * r) >> unit % 2 * 8;
+    return {bit_field<2>(low, 2 * r), low_half(factors) * (both & 15),
+            -high_half(factors) * (both >> 4 & 15)};
+  }
+};
+
+// Each run has a six-bit scale: low halves in two words, and high bits in a third.
+template <> struct Unit<Quantized::Q3K> : Layout<4, 2> {
+  Bytes low, high;
+  u32 scales[3];
+  f16 factor;
+
+  template <class P> DEVICE void load(const P &planes, u32 unit) {
+    low = field<Bytes>(planes, 0, unit);
+    high = field<Bytes>(planes, 1, unit / 4 * 2 + unit % 2);
+    UNROLL
+    for (u32 i = 0; i < 3; i++)
+      scales[i] = field<u32>(planes, 2, unit / 4 * 3 + i);
+    factor = field<f16>(planes, 3, unit / 4);
+  }
+
+  DEVICE Run run(u32 unit, u32 r) const {
+    u32 late = unit & 2, shift = (r % 2 * 2 + unit % 2) * 8 + late * 2;
+    u32 six_bits = ((r < 2 ? +scales[0] : +scales[1]) >> shift & 15) |
+                   (scales[2] >> (shift + (r & 2)) & 3) << 4;
+    f32 scale = widen(factor) * (i32(six_bits) - 32);
+    return {joined<2>(bit_field<2>(low, 2 * r), bit_field<1>(high, late * 2 + r)), scale,
+            scale * -4};
+  }
+};
+
+// Each run has a signed byte for a scale.
+template <> struct Unit<Quantized::Q6K> : Layout<2, 4> {
+  Bytes low, high;
+  u64 scales;
+  f16 factor;
+
+  template <class P> DEVICE void load(const P &planes, u32 unit) {
+    low = field<Bytes>(planes, 0, unit);
+    high = field<Bytes>(planes, 1, unit / 4 * 2 + unit % 2);
+    scales = field<u64>(planes, 2, unit / 4);
+    factor = field<f16>(planes, 3, unit / 8);
+  }
+
+  DEVICE Run run(u32 unit, u32 r) const {
+    f32 scale = widen(factor) * (signed char)(u32(scales >> 32 * r) >> unit % 4 * 8);
+    return {joined<4>(bit_field<4>(low, 4 * r), bit_field<2>(high, (unit & 2) + 4 * r)), scale,
+            scale * -32};
+  }
+};
+
+// Byte i of `word`, as a weight of the run.
+template <class U> DEVICE f32 weight(const Run &run, u32 word, u32 i) {
+  u8 byte = word >> 8 * i;
+  return U::OFFSET ? fma(f32(byte), run.scale, run.offset) : f32((signed char)byte) * run.scale;
+}
+
+// Stores the run's weights times `gain`. `unit` is the one that holds the run.
+template <class U> DEVICE void store_as_halves(const U &unit, u32 run, f32 gain, f16 *to) {
+  Run decoded = unit.run(U::unit_of(run), U::place_of(run));
+  decoded.scale *= gain, decoded.offset *= gain;
+  UNROLL
+  for (u32 first = 0; first < RUN; first += 8) {
+    auto element = [&](u32 i) { return weight<U>(decoded, decoded.bytes[(first + i) / 4], i % 4); };
+    Vector<f16, 8>::rounded(element).store(to + first);
+  }
+}

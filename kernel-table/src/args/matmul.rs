@@ -1,0 +1,122 @@
+//! GEMV and GEMM, with float or quantized weights: batched, grouped by expert, or with an epilogue.
+
+use super::{Address, Expr, FastDivmod, FastDivmod64, Ids, Planes};
+
+shared! {
+    /// Output columns that a group of threads takes in `gemv_dot`.
+    const GEMV_DOT_COLUMNS = 4;
+    /// The most output columns that a thread takes in `gemv_axpy`.
+    const GEMV_AXPY_COLUMNS = 4;
+    /// Rows and columns of the output that a block of `gemm` takes.
+    const GEMM_TILE = 128;
+    /// Rows of a tile for stored weights where there are too few for `GEMM_TILE`.
+    const GEMM_SHORT_TILE = 32;
+    /// Lines of weights that a block of `gemm_small` takes, and the most rows.
+    const GEMM_SMALL_TILE = 32;
+    /// Output columns that a group of threads takes, in `qgemv` and in the experts' GEMV.
+    /// It takes half as many of the formats that have four runs in a unit.
+    const QGEMV_COLUMNS = 4;
+    /// The most outputs of a launch that multiplies one input by several matrices.
+    const MAX_GEMM_GROUPS = 3;
+    ---
+    struct Matrix { data: Address, batch_strides: [u64; 2], row_stride: u64, column_stride: u64, }
+
+    /// `dst` (m, n) = `lhs` (m, k) × `rhs` (k, n).
+    struct MatmulArgs {
+        dst: Matrix,
+        lhs: Matrix,
+        rhs: Matrix,
+        m: u64,
+        n: u64,
+        k: u32,
+        /// Non-zero if `dst` has the type that sums are kept in.
+        unrounded: u32,
+        /// Log2 of the threads along the direction in which `rhs` is contiguous.
+        lanes_shift: u32,
+        column_tiles: FastDivmod64,
+        row_tiles: FastDivmod64,
+        inner_batch: FastDivmod64,
+    }
+
+    /// Which expert each slot of a mixture uses. Any of the arrays may be null.
+    struct Routing {
+        experts: Address,
+        /// For the tiled kernels: the slots sorted by expert, and where each expert's start.
+        order: Address,
+        starts: Address,
+        /// Each slot's output row.
+        tokens: Address,
+        /// What to multiply each output row by.
+        factors: Address,
+        /// This many consecutive output rows have the same input row.
+        slots_per_input: FastDivmod,
+        expert_check: Ids,
+        token_check: Ids,
+    }
+
+    /// `dst` (splits, m, n) = rows of `src` × transposed weights (expert, n, k). Each of the m
+    /// rows is a slot of `routing`. A plain quantized matmul is the case of one expert.
+    struct GroupedMatmulArgs {
+        dst: Address,
+        src: Address,
+        /// What `QuantizeArgs::scales` holds, or null.
+        scales: Address,
+        planes: Planes,
+        routing: Routing,
+        m: u32,
+        n: u32,
+        k: u32,
+        k_per_split: u32,
+        dst_type: u32,
+        lanes_shift: u32,
+        row_tiles: FastDivmod64,
+        column_tiles: FastDivmod64,
+    }
+
+    /// An input of an epilogue: a matrix, or if `data` is null one of the products.
+    struct EpilogueArg {
+        data: Address,
+        dtype: u32,
+        row_stride: u32,
+        column_stride: u32,
+        second_product: u32,
+    }
+
+    /// One output. If it is `paired` its epilogue takes the products with both matrices, and
+    /// otherwise the two are the same. The pitch counts units of 16 bytes.
+    struct GemmGroup {
+        first_block: u32,
+        n: u32,
+        pitch: u32,
+        paired: u32,
+        weights: [Planes; 2],
+        dst: Address,
+        dst_type: u32,
+        epilogue_args: [EpilogueArg; 4],
+        epilogue: Expr,
+    }
+
+    /// With a `gain`, the row is RMS-normed first. `dtype` is that of both, and of the products.
+    struct GemvFusedArgs {
+        src: Address,
+        gain: Address,
+        epsilon: f32,
+        dtype: u32,
+        k: u32,
+        lanes_shift: u32,
+        row_pairs_per_block: u32,
+        groups: [GemmGroup; 3],
+    }
+
+    /// `src` is contiguous. The products are rounded to `dtype`.
+    struct GemmSmallArgs {
+        src: Address,
+        /// What to multiply each row's sums by, or null.
+        scales: Address,
+        dtype: u32,
+        m: u32,
+        k: u32,
+        row_tiles: FastDivmod,
+        groups: [GemmGroup; 3],
+    }
+}

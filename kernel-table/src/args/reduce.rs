@@ -1,0 +1,44 @@
+//! Reductions, softmax and norms.
+
+use super::{Address, FastDivmod64};
+
+shared! {
+    /// Vectors of its row that a thread keeps in registers, and elements when unaligned.
+    const NORMALIZE_VECTORS_PER_THREAD = 4;
+    const NORMALIZE_ELEMENTS_PER_THREAD = 16;
+    ---
+    /// Reduces (outer, length, inner) over `length`, in `splits` runs of `chunk`.
+    struct ReduceArgs {
+        src: Address,
+        /// Outputs, either of which may be null.
+        values: Address,
+        positions: Address,
+        /// If not null, the positions that an earlier pass found for the elements of `src`.
+        carried: Address,
+        /// A `DType`: sums may be stored as another float type than they were read as.
+        value_type: u32,
+        /// Log2 of the threads along the contiguous direction.
+        lanes_shift: u32,
+        chunk: u32,
+        length: u64,
+        outer: u64,
+        inner: FastDivmod64,
+        splits: FastDivmod64,
+        inner_tiles: FastDivmod64,
+        outer_stride: u64,
+        length_stride: u64,
+        inner_stride: u64,
+    }
+
+    struct NormalizeArgs {
+        dst: Address,
+        src: Address,
+        scale: Address,
+        bias: Address,
+        rows: u64,
+        src_pitch: u64,
+        length: u32,
+        lanes_shift: u32,
+        epsilon: f32,
+    }
+}
