@@ -2,6 +2,7 @@
 
 pub mod build;
 pub mod edit;
+mod outline;
 pub mod patch;
 mod tree;
 mod upstream;

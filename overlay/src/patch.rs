@@ -1,8 +1,9 @@
-//! Patches: `PATH.patch` is a unified diff of upstream's `PATH`, with no context lines.
+//! Patches: `PATH.patch` is a unified diff of upstream's `PATH`, with no context lines. Each
+//! hunk's header names the item that it changes, for the reader: only line numbers place a hunk.
 
-use crate::Tree;
+use crate::{outline, Tree};
 use anyhow::{bail, ensure, Context, Result};
-use diffy::{DiffOptions, Line, Patch};
+use diffy::{DiffOptions, Hunk, Line, Patch};
 use std::fs;
 use std::path::Path;
 
@@ -73,13 +74,7 @@ pub fn diff(published: &Tree, edited: &Tree) -> Result<Tree> {
             Some(old) if old == bytes => continue,
             Some(_) => {}
         }
-        let (old, new) = (published.text(path)?, edited.text(path)?);
-        let mut options = DiffOptions::new();
-        options
-            .set_context_len(0)
-            .set_original_filename(format!("a/{path}"))
-            .set_modified_filename(format!("b/{path}"));
-        let patch = options.create_patch(old, new).to_string();
+        let patch = diff_one(path, published.text(path)?, edited.text(path)?);
         patches.set(&format!("{path}{SUFFIX}"), patch);
     }
     ensure!(
@@ -87,4 +82,31 @@ pub fn diff(published: &Tree, edited: &Tree) -> Result<Tree> {
         "the patches would not give the edited files back; do those have CRLF line ends?"
     );
     Ok(patches)
+}
+
+fn diff_one(path: &str, old: &str, new: &str) -> String {
+    let mut options = DiffOptions::new();
+    options
+        .set_context_len(0)
+        .set_original_filename(format!("a/{path}"))
+        .set_modified_filename(format!("b/{path}"));
+    let patch = options.create_patch(old, new);
+    let (old, new) = (outline::names(path, old), outline::names(path, new));
+    let mut headings = patch.hunks().iter().map(|hunk| heading(hunk, &old, &new));
+    let mut text = String::new();
+    for line in patch.to_string().split_inclusive('\n') {
+        match line.starts_with("@@").then(|| headings.next().flatten()) {
+            Some(Some(heading)) => text += &format!("{} {heading}\n", line.trim_end()),
+            _ => text += line,
+        }
+    }
+    text
+}
+
+/// The item of the first line that the hunk deletes, or else of the first that it inserts.
+fn heading<'a>(hunk: &Hunk<str>, old: &'a [String], new: &'a [String]) -> Option<&'a String> {
+    let sides = [(hunk.old_range(), old), (hunk.new_range(), new)];
+    let mut changed = (sides.into_iter())
+        .flat_map(|(range, names)| &names[range.start().saturating_sub(1)..][..range.len()]);
+    changed.find(|name| !name.is_empty())
 }

@@ -122,6 +122,63 @@ fn patches_round_trip_and_have_no_context() {
     }
 }
 
+/// The headings of the patch that adds the lines marked `+` and deletes those marked `-`.
+fn headings(path: &str, marked: &str) -> Vec<String> {
+    let version = |other_mark| {
+        let lines = marked.lines().filter(|line| !line.starts_with(other_mark));
+        let lines = lines.map(|line| line.trim_start_matches(['+', '-']).to_owned() + "\n");
+        tree(&[(path, &lines.collect::<String>())])
+    };
+    let patches = patch::diff(&version('+'), &version('-')).unwrap();
+    let patch = patches.text(&format!("{path}.patch")).unwrap();
+    let headers = patch.lines().filter_map(|line| line.rsplit_once("@@"));
+    headers.map(|(_, name)| name.trim().to_owned()).collect()
+}
+
+#[test]
+fn a_hunks_header_names_its_item() {
+    let source = "\
+-use a::b;
+pub enum Storage {
++    Rocm,
+}
+impl<T: Into<u8>> From<T> for Storage {
+    pub(crate) const fn first<U>(
++        hook: U,
+    ) -> u8
+    where
+        U: Copy,
+    {
+        fn inner() {}
++        hook();
+    }
+    const SIZE: usize = 1;
++    /// Ours.
++    #[inline]
++    fn added() {}
+    fn second() {
++        hook();
+    }
+}
++const OURS: u8 = 1;
+mod tests {}
++call!();
+";
+    let expected = [
+        "use",
+        "enum Storage",
+        "impl From for Storage > fn first",
+        "impl From for Storage > fn first",
+        "impl From for Storage > fn added",
+        "impl From for Storage > fn second",
+        "const OURS",
+        "",
+    ];
+    assert_eq!(headings("f.rs", source), expected);
+    let manifest = "[package]\nname = 'a'\n[features]\n+rocm = []\n";
+    assert_eq!(headings("Cargo.toml", manifest), ["[features]"]);
+}
+
 #[test]
 fn a_patch_checked_out_with_crlf_applies() {
     let patches = tree(&[("f.patch", "@@ -1 +1 @@\r\n-a\r\n+b\r\n")]);
