@@ -1,13 +1,14 @@
 //! An AMD GPU in software. See docs/simulator.md.
 //!
-//! `hsa` answers the calls that HIP makes, `machine` runs dispatches, and `isa` turns the text of
-//! an instruction into a closure.
+//! `hsa` answers the calls that HIP makes, `dispatch` runs kernels, and `isa` turns the text of
+//! an instruction into a closure over the state in `machine`.
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 
 mod allocations;
 mod code;
 mod config;
 mod disassembler;
+mod dispatch;
 mod failure;
 mod hsa;
 mod isa;

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::code::{CodeObject, Symbol};
 use crate::config::CONFIG;
-use crate::machine::KernelDescriptor;
+use crate::dispatch::KernelDescriptor;
 use crate::{die, lock};
 use std::ffi::{c_char, c_void, CStr};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -82,7 +82,7 @@ unsafe extern "C" fn hsa_executable_load_agent_code_object(
         && !code
             .symbols
             .iter()
-            .any(|symbol| crate::machine::is_amds(&symbol.name))
+            .any(|symbol| crate::dispatch::is_amds(&symbol.name))
     {
         let unsupported = code.unsupported_instructions();
         if !unsupported.is_empty() {

@@ -5,7 +5,8 @@ use super::loader::code_with_kernel;
 use super::signal::{Condition, Signal};
 use super::{answer, now, Status, OUT_OF_RESOURCES, SUCCESS};
 
-use crate::machine::{Dispatch, DispatchPacket, LDS_APERTURE, SCRATCH_APERTURE};
+use crate::dispatch::{Dispatch, DispatchPacket};
+use crate::machine::{LDS_APERTURE, SCRATCH_APERTURE};
 use crate::{allocations, die, failure};
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};

@@ -1,7 +1,6 @@
 //! Gives each instruction its RDNA3 name, and spells out the operands that its text leaves implied.
 
-use super::syntax::{Instruction, Operand, Place};
-use super::VCC;
+use super::syntax::{Instruction, Operand, Place, VCC};
 
 /// Replaced wherever they occur in a name, in this order.
 const PARTS: &[(&str, &str)] = &[

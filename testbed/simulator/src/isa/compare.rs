@@ -1,8 +1,8 @@
 //! Vector comparisons.
 
 use super::lane::{Half, Lane};
-use super::syntax::Instruction;
-use super::{sequence, step, unknown, Decode, EXEC};
+use super::step::{sequence, step, unknown, Decode};
+use super::syntax::{Instruction, EXEC};
 use crate::machine::sgpr;
 
 /// The outcomes for which a comparison is true.

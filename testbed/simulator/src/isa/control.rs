@@ -1,8 +1,8 @@
 //! Branches, barriers, waits, messages and mode changes.
 
 use super::lane::Kind;
+use super::step::{step, Decode, Decoded};
 use super::syntax::Instruction;
-use super::{step, Decode, Decoded};
 use crate::machine::{sgpr, State, Wave};
 use std::time::{SystemTime, UNIX_EPOCH};
 

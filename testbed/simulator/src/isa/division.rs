@@ -5,8 +5,8 @@
 
 use super::float::{ldexp_f64, power_of_two};
 use super::lane::Half;
+use super::step::{unknown, Decode};
 use super::syntax::Instruction;
-use super::{unknown, Decode};
 
 macro_rules! helpers {
     ($scale:ident, $fix_up:ident, $t:ty, scale: $power:expr, far_apart: $far:expr, tiny: $tiny:expr) => {

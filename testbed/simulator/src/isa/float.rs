@@ -5,8 +5,8 @@
 //! hardware's error, and flush f32 denormals as the hardware does.
 
 use super::lane::Half;
+use super::step::{unknown, Decode};
 use super::syntax::Instruction;
-use super::{unknown, Decode};
 use half::f16;
 use std::f64::consts::TAU;
 

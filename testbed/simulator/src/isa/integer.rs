@@ -1,8 +1,8 @@
 //! Vector operations on integers and bits.
 
 use super::lane::Kind;
+use super::step::{step, unknown, Decode};
 use super::syntax::Instruction;
-use super::{step, unknown, Decode};
 use crate::machine::{sgpr, vgpr, Row, Wave};
 
 /// The operations that exist at several widths and signs, on the type `$t`.

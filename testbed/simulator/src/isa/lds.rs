@@ -1,10 +1,10 @@
 //! `ds_*`: the local data share, and the lane exchanges that use its crossbar.
 
 use super::atomic::Atomic;
-use super::cross_lane::gather;
+use super::dpp::gather;
+use super::step::{step, unknown, Decode, Step};
 use super::syntax::Instruction;
 use super::transfer::{Transfer, Width};
-use super::{step, unknown, Decode, Step};
 use crate::machine::{sgpr, Row, LANES};
 use std::array::from_fn;
 

@@ -3,9 +3,10 @@
 //! The layouts are those of AMD's matrix instruction calculator. Products are summed in f64 and
 //! rounded once, which is exact for the integer forms.
 
+use super::inexact;
 use super::lane::{widen, Half, Kind, Lane};
+use super::step::{unknown, Decode};
 use super::syntax::{Instruction, Place, Scalar};
-use super::{inexact, unknown, Decode};
 use crate::machine::{Row, Wave, LANES};
 use crate::target::Family;
 use half::bf16;

@@ -2,9 +2,9 @@
 
 use super::atomic::Atomic;
 use super::lane::{Kind, Lane};
+use super::step::{sequence, unknown, Decode, Step};
 use super::syntax::{Instruction, Place, Scalar};
 use super::transfer::{Addresses, Transfer, Width};
-use super::{sequence, unknown, Decode, Step};
 use crate::machine::{
     lanes_of, sgpr, vgpr, Access, Fault, Group, Row, Wave, LANES, LDS_APERTURE, SCRATCH_APERTURE,
 };

@@ -5,11 +5,13 @@
 //! that nothing takes is an error, so no form runs with part of it ignored.
 
 mod aliases;
+mod alu;
 mod atomic;
 mod compare;
 mod control;
 mod cross_lane;
 mod division;
+mod dpp;
 mod float;
 mod inexact;
 mod integer;
@@ -19,27 +21,18 @@ mod matrix;
 mod memory;
 mod packed;
 mod scalar;
+mod step;
 mod syntax;
 mod transfer;
 mod vector;
 
 pub use memory::SCRATCH_RESOURCE;
+pub use step::{Decoded, Step};
 
-use crate::machine::{sgpr, vgpr, Fault, Group, Wave};
+use crate::machine::vgpr;
 use crate::target::Family;
+use step::{sequence, step, Decode};
 use syntax::{Instruction, Operand, Place};
-
-pub type Step = Box<dyn Fn(&mut Wave, &mut Group) -> Result<(), Fault> + Send + Sync>;
-
-pub enum Decoded {
-    /// Waits, hints and cache control. Every access completes at once; waits are checked apart.
-    Nothing,
-    Plain(Step),
-    /// May change the program counter or the wave's state.
-    Control(Step),
-}
-
-type Decode<T = Step> = Result<T, String>;
 
 /// `word` is the first of the encoding, and `next` the address after it.
 pub fn decode(text: &str, word: u32, next: u64, family: Family) -> Decode<Decoded> {
@@ -68,8 +61,7 @@ fn plain(mut instruction: Instruction) -> Decode {
         ["v", operation, ..] if operation.starts_with("dot") => packed::dot(name, i),
         ["v", "div" | "trig", ..] => division::decode(name, i),
         _ if cross_lane::handles(name) => cross_lane::decode(name, i),
-        _ if name.contains("_f") => float::decode(name, i),
-        _ => integer::decode(name, i),
+        _ => return alu::decode(instruction),
     }?;
     instruction.finish()?;
     Ok(step)
@@ -88,22 +80,3 @@ fn dual(x: Instruction, mut y: Instruction) -> Decode {
     steps.extend([plain(x)?, plain(y)?]);
     Ok(sequence(steps))
 }
-
-fn sequence(steps: Vec<Step>) -> Step {
-    Box::new(move |wave, group| steps.iter().try_for_each(|step| step(wave, group)))
-}
-
-/// A step that touches only registers.
-fn step(run: impl Fn(&mut Wave) + Send + Sync + 'static) -> Step {
-    Box::new(move |wave, _| {
-        run(wave);
-        Ok(())
-    })
-}
-
-fn unknown<T>(name: &str) -> Decode<T> {
-    Err(format!("unknown mnemonic {name}"))
-}
-
-const VCC: Operand = Operand::at(Place::Sgpr(sgpr::VCC));
-const EXEC: Operand = Operand::at(Place::Sgpr(sgpr::EXEC));

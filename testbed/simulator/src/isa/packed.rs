@@ -1,8 +1,9 @@
 //! VOP3P: packed pairs, mixed precision and dot products.
 
 use super::lane::{Bf16Pair, F16Pair, Half, Kind};
+use super::step::{sequence, step, unknown, Decode};
 use super::syntax::{Field, Instruction, Operand, Place, Scalar};
-use super::{inexact, plain, sequence, step, unknown, Decode};
+use super::{alu, inexact};
 use crate::machine::vgpr;
 use crate::target::Family;
 use half::{bf16, f16};
@@ -50,7 +51,7 @@ fn pairwise(operation: &str, i: &mut Instruction) -> Decode {
                 });
             }
         }
-        steps.push(plain(i.derive(operation, operands, clamp))?);
+        steps.push(alu::decode(i.derive(operation, operands, clamp))?);
     }
     if overlaps {
         steps.push(step(move |wave| wave.copy_vgpr(destination, vgpr::SPARE)));

@@ -1,11 +1,12 @@
 //! Scalar arithmetic.
 
+use super::alu;
 use super::compare::Predicate;
 use super::integer::{add_with_carry, found, subtract_with_borrow};
 use super::lane::{Half, Kind, Lane};
-use super::syntax::{Field, Instruction, Scalar};
+use super::step::{step, unknown, Decode};
+use super::syntax::{Field, Instruction, Scalar, EXEC};
 use super::vector::Function;
-use super::{plain, step, unknown, Decode, EXEC};
 use crate::machine::{sgpr, Wave};
 
 #[inline(always)]
@@ -139,7 +140,7 @@ fn float(name: &str, i: &mut Instruction) -> Decode {
     if let Some(source) = i.operands.back_mut().filter(|_| name == "s_cvt_hi_f32_f16") {
         source.field = Field::HIGH;
     }
-    plain(i.rename(&name.replacen("s_", "v_", 1).replace("_hi_", "_")))
+    alu::decode(i.rename(&name.replacen("s_", "v_", 1).replace("_hi_", "_")))
 }
 
 /// Two-input logic, also in the forms that combine a mask with EXEC.

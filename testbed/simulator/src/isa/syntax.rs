@@ -1,7 +1,7 @@
 //! The disassembler's text, split into operands and modifiers that decoders take one by one.
 
 use super::lane::Kind;
-use super::Decode;
+use super::step::Decode;
 use crate::machine::{sgpr, vgpr, Wave, LDS_APERTURE, SCRATCH_APERTURE};
 use crate::target::Family;
 use half::f16;
@@ -75,6 +75,9 @@ impl Scalar {
         }
     }
 }
+
+pub const VCC: Operand = Operand::at(Place::Sgpr(sgpr::VCC));
+pub const EXEC: Operand = Operand::at(Place::Sgpr(sgpr::EXEC));
 
 impl Operand {
     pub const fn at(place: Place) -> Self {

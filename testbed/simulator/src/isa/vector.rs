@@ -3,10 +3,10 @@
 //! The function is compiled into a loop over 32 lanes. All that varies by encoding (scalar
 //! sources, SDWA, `op_sel`, DPP, input and output modifiers, EXEC) is applied here, around it.
 
-use super::cross_lane::Dpp;
+use super::dpp::Dpp;
 use super::lane::{widen, Flag, Half, Kind, Lane, Pair};
+use super::step::{Decode, Step};
 use super::syntax::{Field, Instruction, Operand, Place, Scalar};
-use super::{Decode, Step};
 use crate::machine::{sgpr, vgpr, Row, Wave, LANES};
 
 /// Takes three sources and a mask, fills the result, and returns a mask.

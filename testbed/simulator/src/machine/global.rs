@@ -12,7 +12,7 @@ pub struct Global {
 }
 
 impl Global {
-    pub(super) fn start_dispatch(&mut self, gpu: usize) {
+    pub fn start_dispatch(&mut self, gpu: usize) {
         *self = Global {
             gpu,
             ..Global::default()

@@ -1,9 +1,10 @@
 //! A workgroup's local data share, with the bounds and race checks on it.
 
-use super::{lanes_of, Access, Fault, Row, LDS_BYTES};
+use super::{lanes_of, Access, Fault, Row};
 use crate::allocations::POISON;
 use crate::config::CONFIG;
 
+pub const LDS_BYTES: usize = 64 << 10;
 const WORDS: usize = LDS_BYTES / 4;
 /// The hardware allocates LDS in blocks of this size.
 const GRANULE: usize = 512;
@@ -41,7 +42,7 @@ impl Default for Lds {
 }
 
 impl Lds {
-    pub(super) fn start_workgroup(&mut self, size: usize, strict: bool, waves: usize) {
+    pub fn start_workgroup(&mut self, size: usize, strict: bool, waves: usize) {
         self.size = if strict {
             size
         } else {
@@ -55,7 +56,7 @@ impl Lds {
         self.pass_barrier();
     }
 
-    pub(super) fn pass_barrier(&mut self) {
+    pub fn pass_barrier(&mut self) {
         self.interval = self.interval.wrapping_add(1);
         if self.interval == 0 {
             self.touches.fill(Touches::default());

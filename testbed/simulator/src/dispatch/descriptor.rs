@@ -1,10 +1,10 @@
 //! The 64 bytes that say how a kernel's waves start, as LLVM's AMDGPU guide defines them.
 
-use super::dispatch::Dispatch;
-use super::{sgpr, vgpr, Row, State, Wave, LANES};
+use super::packet::DispatchPacket;
 use crate::allocations::POISON;
 use crate::config::CONFIG;
 use crate::isa::SCRATCH_RESOURCE;
+use crate::machine::{sgpr, vgpr, Row, State, Wave, LANES};
 use crate::target::Family;
 use std::array;
 
@@ -18,6 +18,13 @@ pub struct KernelDescriptor {
     resources2: u32,
     properties: u16,
     kernarg_preload: u16,
+}
+
+/// What is the same for every wave of a dispatch.
+pub(super) struct WaveInputs<'a> {
+    pub packet: &'a DispatchPacket,
+    pub family: Family,
+    pub user_sgprs: Vec<u32>,
 }
 
 impl KernelDescriptor {
@@ -53,15 +60,14 @@ impl KernelDescriptor {
     }
 
     /// The first scalar registers, which are the same in every wave.
-    pub(super) fn user_sgprs(&self, dispatch: &Dispatch) -> Vec<u32> {
-        let packet = dispatch.packet;
+    pub(super) fn user_sgprs(&self, packet: &DispatchPacket, queue: u64, id: u64) -> Vec<u32> {
         let pair = |value: u64| [value as u32, (value >> 32) as u32];
         let offered: [&[u32]; 7] = [
             &SCRATCH_RESOURCE,
             &pair(packet as *const _ as u64),
-            &pair(dispatch.queue),
+            &pair(queue),
             &pair(packet.kernarg),
-            &pair(dispatch.id),
+            &pair(id),
             &pair(0), // flat scratch
             &[packet.scratch_bytes],
         ];
@@ -84,35 +90,32 @@ impl KernelDescriptor {
     pub(super) fn start(
         &self,
         wave: &mut Wave,
-        dispatch: &Dispatch,
+        inputs: &WaveInputs,
         id: [u32; 3],
         shape: [u32; 3],
         index: usize,
     ) {
         const COMPATIBILITY_PROLOGUE: u64 = 256;
-        let family = dispatch.code.target.family;
+        let family = inputs.family;
         let items = shape.iter().product::<u32>() as usize;
         let first_item = index * self.wave_size();
         wave.halves = self.wave_size() / LANES;
         wave.index = index as u8;
         wave.state = State::Running;
         wave.outstanding.clear();
-        wave.pc = dispatch
-            .packet
-            .kernel
-            .wrapping_add_signed(self.entry_offset);
+        wave.pc = inputs.packet.kernel.wrapping_add_signed(self.entry_offset);
         if self.preloaded_words() > 0 {
             wave.pc += COMPATIBILITY_PROLOGUE;
         }
-        let scratch_words = dispatch.packet.scratch_bytes.div_ceil(4) as usize;
+        let scratch_words = inputs.packet.scratch_bytes.div_ceil(4) as usize;
         wave.scratch_bytes_per_lane = scratch_words as u64 * 4;
         wave.scratch.resize(scratch_words * self.wave_size(), 0);
         if CONFIG.checks {
             self.poison(wave, family);
         }
 
-        let mut next = dispatch.user_sgprs.len();
-        wave.sgprs[..next].copy_from_slice(&dispatch.user_sgprs);
+        let mut next = inputs.user_sgprs.len();
+        wave.sgprs[..next].copy_from_slice(&inputs.user_sgprs);
         let info = u32::from(index == 0) << 31
             | (index as u32) << 20
             | items.div_ceil(self.wave_size()) as u32;

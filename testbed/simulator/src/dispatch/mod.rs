@@ -1,9 +1,16 @@
 //! Runs a kernel: workgroups across the host's cores, and a workgroup's waves in turn.
 
-use super::{is_amds, Fault, Group, KernelDescriptor, State, Wave, LDS_BYTES};
+mod descriptor;
+mod packet;
+
+pub use descriptor::KernelDescriptor;
+pub use packet::DispatchPacket;
+
 use crate::code::CodeObject;
 use crate::config::CONFIG;
+use crate::machine::{Fault, Group, State, Wave, LDS_BYTES};
 use crate::{die, lock, stats};
+use descriptor::WaveInputs;
 use std::array;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{LazyLock, Mutex};
@@ -19,24 +26,10 @@ static CORES: LazyLock<usize> =
     LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
 static IDLE_UNITS: Mutex<Vec<ComputeUnit>> = Mutex::new(Vec::new());
 
-#[repr(C)]
-pub struct DispatchPacket {
-    _header: u32,
-    workgroup: [u16; 3],
-    /// In work-items.
-    grid: [u32; 3],
-    pub(super) scratch_bytes: u32,
-    lds_bytes: u32,
-    pub kernel: u64,
-    pub(super) kernarg: u64,
-}
-
 pub struct Dispatch<'a> {
-    pub(super) code: &'a CodeObject,
-    pub(super) packet: &'a DispatchPacket,
-    pub(super) queue: u64,
-    pub(super) id: u64,
-    pub(super) user_sgprs: Vec<u32>,
+    code: &'a CodeObject,
+    packet: &'a DispatchPacket,
+    inputs: WaveInputs<'a>,
     name: &'a str,
     descriptor: KernelDescriptor,
     gpu: usize,
@@ -54,6 +47,14 @@ struct ComputeUnit {
     waves: Vec<Wave>,
     order: Vec<usize>,
     group: Group,
+}
+
+/// Whether a kernel is one of rocBLAS's or HIP's own. These rely on what the hardware does with
+/// stray LDS accesses, so the LDS and barrier checks leave them alone.
+pub fn is_amds(kernel: &str) -> bool {
+    kernel.starts_with("Cijk_")
+        || kernel.starts_with("__amd_rocclr_")
+        || kernel.contains("rocblas_")
 }
 
 impl<'a> Dispatch<'a> {
@@ -76,15 +77,18 @@ impl<'a> Dispatch<'a> {
                 packet.lds_bytes
             ));
         }
+        // SAFETY: the queue found `code` by this address.
+        let descriptor = unsafe { KernelDescriptor::at(packet.kernel) };
         let mut dispatch = Dispatch {
             code,
             packet,
-            queue,
-            id,
-            user_sgprs: Vec::new(),
+            inputs: WaveInputs {
+                packet,
+                family: code.target.family,
+                user_sgprs: descriptor.user_sgprs(packet, queue, id),
+            },
             name,
-            // SAFETY: the queue found `code` by this address.
-            descriptor: unsafe { KernelDescriptor::at(packet.kernel) },
+            descriptor,
             gpu,
             strict: CONFIG.checks && !is_amds(name),
             workgroups: array::from_fn(|axis| {
@@ -96,7 +100,6 @@ impl<'a> Dispatch<'a> {
             stride: 1,
             started: AtomicU64::new(0),
         };
-        dispatch.user_sgprs = dispatch.descriptor.user_sgprs(&dispatch);
         if CONFIG.checks {
             let (mut random, count) = (Random(CONFIG.seed), dispatch.count().max(1));
             dispatch.first = random.below(count);
@@ -176,7 +179,7 @@ impl<'a> Dispatch<'a> {
         waves.resize_with(count.max(waves.len()), Wave::new);
         let waves = &mut waves[..count];
         for (index, wave) in waves.iter_mut().enumerate() {
-            self.descriptor.start(wave, self, id, shape, index);
+            self.descriptor.start(wave, &self.inputs, id, shape, index);
         }
         group
             .lds
@@ -190,7 +193,7 @@ impl<'a> Dispatch<'a> {
             }
             for &index in order.iter() {
                 if let Err((address, fault)) = self.run_wave(&mut waves[index], group) {
-                    self.report(id, index, address, &fault.0 .0);
+                    self.report(id, index, address, fault.reason());
                 }
             }
             let find = |state| waves.iter().position(|wave| wave.state == state);
