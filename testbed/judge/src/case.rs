@@ -1,12 +1,11 @@
 //! A model, its inputs, and the answers that it must give.
 
-use crate::models::unreferenced;
 use crate::seeded::Recipe;
 use crate::stored;
 use anyhow::{Context, Result};
 use candle_core::Tensor;
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::{json, Map, Value};
 use std::collections::{BTreeMap, HashMap};
 
 #[derive(Default, Deserialize)]
@@ -40,7 +39,7 @@ pub struct Case {
 
 impl Case {
     pub fn all() -> Result<Vec<Self>> {
-        let mut cases = unreferenced::cases();
+        let mut cases = unreferenced();
         for entry in std::fs::read_dir(stored::path("answers"))? {
             let path = entry?.path();
             let name = path.file_stem().context("an answer has no name")?;
@@ -74,4 +73,41 @@ impl Case {
         ];
         modules.contains(&&*self.facts.module)
     }
+}
+
+/// The cases that no other library can answer.
+fn unreferenced() -> Vec<Case> {
+    let rwkv = json!({
+        "version": "V7", "vocab_size": 32, "hidden_size": 64, "attention_hidden_size": 64,
+        "num_hidden_layers": 2, "head_size": 16, "num_attention_heads": 16, "intermediate_size": 96,
+        "layer_norm_epsilon": 1e-5, "rescale_every": 6,
+    });
+    let based = json!({
+        "vocab_size": 32, "n_embd": 64, "n_inner": 128, "n_layer": 3, "n_head": 4,
+        "layer_norm_epsilon": 1e-5, "alt_mixer_layers": [1], "alt_mixer_2_layers": [2],
+        "alt_mixer": { "num_heads": 4, "feature_dim": 4, "feature_map": { "input_dim": 4 } },
+        "alt_mixer_2": { "num_heads": 4, "window_size": 8 },
+    });
+    let metavoice = json!({
+        "block_size": 64, "vocab_size": 32, "n_layer": 2, "n_head": 4, "dim": 64,
+        "speaker_emb_dim": 16, "intermediate_size": 96, "norm_eps": 1e-5,
+    });
+
+    let configs = [
+        ("based", based),
+        ("metavoice", metavoice),
+        ("rwkv_v5", rwkv.clone()),
+        ("rwkv_v6", rwkv.clone()),
+        ("rwkv_v7", rwkv),
+    ];
+    let case = |(name, config): (&str, _)| Case {
+        name: name.into(),
+        facts: Facts {
+            module: name.into(),
+            config,
+            ..Facts::default()
+        },
+        tensors: Default::default(),
+    };
+    configs.map(case).into()
 }

@@ -1,6 +1,7 @@
 //! Holds Candle's models and ops to answers that share no code with it. The Python in `reference`
 //! wrote those answers, and docs/models.md describes the method.
 
+mod any_weights;
 mod case;
 mod gguf;
 mod models;

@@ -1,6 +1,6 @@
 //! One run of a case, in one dtype on one device.
 
-use crate::models::unreferenced;
+use crate::any_weights;
 use crate::seeded::Recipe;
 use crate::Case;
 use anyhow::{Context, Result};
@@ -76,7 +76,7 @@ impl<'a> Trial<'a> {
         Ok(match (self.folder()?, &self.case.facts.reference) {
             (Some(folder), _) => folder.weights(dtype, device)?,
             (None, Some(_)) => VarBuilder::from_tensors(self.seeded_weights()?, dtype, device),
-            (None, None) => unreferenced::weights(dtype, device),
+            (None, None) => any_weights::weights(dtype, device),
         })
     }
 

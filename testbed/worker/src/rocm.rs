@@ -1,12 +1,13 @@
 //! Runs the model on the device that it gets, and prints which that was, or why it was no GPU.
 
+use crate::llama::logits;
 use candle_core::utils::rocm_is_available;
 use candle_core::{Device, Result};
 
 pub fn main() -> Result<()> {
     let device = Device::rocm_if_available(0)?;
     assert_eq!(device.is_rocm(), rocm_is_available());
-    let (found, expected) = (crate::logits(&device)?, crate::logits(&Device::Cpu)?);
+    let (found, expected) = (logits(&device)?, logits(&Device::Cpu)?);
     assert!(expected.iter().any(|logit| logit.abs() > 0.1));
     assert_eq!(found.len(), expected.len());
     for (found, expected) in found.iter().zip(expected) {

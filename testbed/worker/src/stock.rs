@@ -1,11 +1,12 @@
 //! Uses each part of Candle's interface that our patches touch.
 
+use crate::llama::logits;
 use candle_core::{bail, Device, DeviceLocation, Error, Result, Storage, Tensor};
 
 candle_transformers::serde_default_fn!(usize, default_size, 7);
 
 pub fn main() -> Result<()> {
-    println!("{:?}", crate::logits(&Device::Cpu)?);
+    println!("{:?}", logits(&Device::Cpu)?);
     let image = Tensor::arange(0f32, 16., &Device::Cpu)?.reshape((1, 4, 2, 2))?;
     let grouped = image.conv2d(&image.reshape((2, 2, 2, 2))?, 1, 1, 1, 2)?;
     println!("{grouped}\n{grouped:?}");

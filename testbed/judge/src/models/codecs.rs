@@ -1,6 +1,6 @@
 //! Audio codecs.
 
-use super::{one, Outputs};
+use super::calls::{one, Outputs};
 use crate::Trial;
 use anyhow::Result;
 use candle_core::Module;

@@ -1,27 +1,12 @@
 //! Decoders and state-space models.
 
-use super::{ggufs, in_chunks, last, step, Outputs, Step};
+use super::calls::{by_cache, by_offset, in_chunks, last, step, Outputs, Step};
+use super::ggufs;
 use crate::Trial;
 use anyhow::Result;
 use candle_core::{Module, Tensor};
 use candle_transformers::models::*;
 use serde_json::json;
-
-/// For a model whose `forward` takes the position.
-macro_rules! by_offset {
-    ($load:expr) => {
-        step!(model = $load?, |ids, at| model.forward(ids, at))
-    };
-}
-pub(super) use by_offset;
-
-/// For one that counts its cached keys.
-macro_rules! by_cache {
-    ($load:expr) => {
-        step!(model = $load?, |ids, _| model.forward(ids))
-    };
-}
-pub(super) use by_cache;
 
 /// For one whose caller holds the cache.
 macro_rules! with_cache {

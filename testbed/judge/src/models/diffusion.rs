@@ -1,6 +1,6 @@
 //! Denoisers, their autoencoders and their text encoders, at the sizes of `reference/diffusion.py`.
 
-use super::{one, Outputs};
+use super::calls::{one, Outputs};
 use crate::Trial;
 use anyhow::Result;
 use candle_core::{DType, Module, Tensor};

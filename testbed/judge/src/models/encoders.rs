@@ -1,6 +1,6 @@
 //! Text encoders.
 
-use super::Outputs;
+use super::calls::Outputs;
 use crate::Trial;
 use anyhow::{bail, Result};
 use candle_core::{DType, Tensor};

@@ -1,7 +1,6 @@
 //! Decoders that load GGUF files.
 
-use super::decoders::{by_cache, by_offset};
-use super::{step, Step};
+use super::calls::{by_cache, by_offset, step, Step};
 use crate::Trial;
 use anyhow::Result;
 use candle_core::Tensor;

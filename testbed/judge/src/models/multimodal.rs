@@ -1,6 +1,7 @@
 //! Decoders whose prompt holds an image or a sound.
 
-use super::{in_chunks, last, one, step, vision, Outputs, Step};
+use super::calls::{in_chunks, last, one, step, Outputs, Step};
+use super::vision;
 use crate::Trial;
 use anyhow::Result;
 use candle_core::{DType, Module, Tensor};

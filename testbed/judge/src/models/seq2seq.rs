@@ -1,6 +1,6 @@
 //! Encoder-decoders.
 
-use super::{in_chunks, last, one, step, Outputs};
+use super::calls::{in_chunks, last, one, step, Outputs};
 use crate::Trial;
 use anyhow::Result;
 use candle_core::Tensor;

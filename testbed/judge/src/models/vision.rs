@@ -1,6 +1,6 @@
 //! Image classifiers, and models that match images with texts.
 
-use super::{one, Outputs};
+use super::calls::{one, Outputs};
 use crate::Trial;
 use anyhow::Result;
 use candle_core::{Module, Tensor};
