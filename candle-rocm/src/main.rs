@@ -1,17 +1,18 @@
 //! Tools for Candle on AMD GPUs.
 
+mod agreement;
 mod bench;
 mod check;
 mod child;
 mod doctor;
 mod gguf;
+mod gpu;
 mod launch_gap;
 mod privacy;
 mod render;
 mod report;
 mod run;
 
-use candle_core::Device;
 use clap::Parser;
 use std::process::ExitCode;
 
@@ -57,7 +58,7 @@ fn main() -> ExitCode {
         Command::Report(options) => report::run(&options),
         Command::TryGpu(options) => doctor::trial::run(&options),
         Command::LaunchGap(options) => launch_gap::run(&options),
-        Command::Bench(options) => return bench::run(&options, open),
+        Command::Bench(options) => return bench::run(&options, gpu::open),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
@@ -74,8 +75,4 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
-}
-
-fn open(ordinal: Option<usize>) -> candle_core::Result<Device> {
-    ordinal.map_or_else(Device::best_rocm, Device::new_rocm)
 }

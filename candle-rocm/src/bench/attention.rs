@@ -1,6 +1,6 @@
 //! Attention: `sdpa` where the backend has it, and elsewhere the ops that models use instead.
 
-use super::workload::Step;
+use super::timing::Step;
 use candle_core::{bail, Device, Result, Tensor};
 use candle_nn::ops::{sdpa, softmax_last_dim};
 use candle_transformers::utils::repeat_kv;

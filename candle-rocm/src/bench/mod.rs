@@ -5,6 +5,7 @@ mod cases;
 mod models;
 mod quantized;
 mod report;
+mod suite;
 mod timing;
 mod workload;
 
@@ -97,7 +98,7 @@ fn measure(case: &Case, device: &Device) -> candle_core::Result<Measured> {
 }
 
 fn select(options: &Options) -> Result<Vec<Case>> {
-    let mut cases = cases::all(options.shrink.get());
+    let mut cases = suite::all(options.shrink.get());
     for name in &options.names {
         ensure!(
             cases.iter().any(|case| case.name.contains(name)),

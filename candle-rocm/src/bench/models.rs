@@ -1,8 +1,7 @@
 //! candle-transformers' models, with random weights.
 
-use super::cases::{Case, Group, Op};
-use super::workload::Step;
-use candle_core::quantized::GgmlDType;
+use super::cases::{Case, Op};
+use super::timing::Step;
 use candle_core::{bail, DType, Device, Result, Shape, Tensor, D};
 use candle_nn::var_builder::SimpleBackend;
 use candle_nn::{Init, VarBuilder};
@@ -37,70 +36,6 @@ fn llama_config(sizes: &Decoder) -> llama::Config {
         tie_word_embeddings: true,
         ..llama::Config::config_7b_v2(false)
     }
-}
-
-pub fn cases(shrink: usize) -> Vec<Case> {
-    use {
-        DType::*,
-        GgmlDType::{Q4K, Q4_0},
-        Op::*,
-    };
-    let part = |size: usize, unit: usize| (size / shrink).max(1).next_multiple_of(unit);
-    let decoder =
-        |[tokens, layers, width, hidden, vocabulary, heads, key_heads, head_width]: [usize; 8],
-         block| {
-            let shrunk_width = part(width, block);
-            let shrunk_heads = (heads * shrunk_width / width).next_power_of_two();
-            let group = (heads / key_heads).min(shrunk_heads);
-
-            vec![
-                part(tokens, 2),
-                part(layers, 1),
-                shrunk_width,
-                part(hidden, block),
-                part(vocabulary, 8),
-                shrunk_heads,
-                shrunk_heads / group,
-                head_width,
-            ]
-        };
-    let llama_7b = |tokens| decoder([tokens, 32, 4096, 11008, 32000, 32, 32, 128], 128);
-    let qwen3_4b = decoder([128, 36, 2560, 9728, 151936, 32, 8, 128], 256);
-    let llama_1b = decoder([128, 16, 2048, 8192, 128256, 32, 8, 64], 256);
-    let minilm = |batch| {
-        vec![
-            part(batch, 1),
-            part(128, 2),
-            part(6, 1),
-            part(384, 32),
-            part(30522, 8),
-        ]
-    };
-    let unet = vec![2, part(64, 2), part(320, 32), part(4, 2), part(77, 1)];
-    let rows = [
-        ("llama_7b_prompt", LlamaPrompt, F32, Q4_0, llama_7b(512)),
-        ("llama_7b_generate", LlamaGenerate, F32, Q4_0, llama_7b(128)),
-        ("qwen3_4b_generate", Qwen3Generate, F32, Q4K, qwen3_4b),
-        (
-            "llama_1b_generate",
-            FloatLlamaGenerate,
-            BF16,
-            GgmlDType::BF16,
-            llama_1b,
-        ),
-        ("minilm_1", Bert, F32, GgmlDType::F32, minilm(1)),
-        ("minilm_64", Bert, F32, GgmlDType::F32, minilm(64)),
-        ("sd15_unet", Unet, F16, GgmlDType::F16, unet),
-    ];
-    let case = |(name, op, dtype, weights, shape): (&str, _, _, _, _)| Case {
-        name: name.into(),
-        group: Group::Models,
-        op,
-        dtype,
-        shape,
-        weights,
-    };
-    rows.map(case).into()
 }
 
 pub fn step(case: &Case, device: &Device) -> Result<Step> {

@@ -1,7 +1,7 @@
 //! Products by random quantized weights.
 
 use super::cases::Case;
-use super::workload::Step;
+use super::timing::Step;
 use candle_core::quantized::ggml_file::qtensor_from_ggml;
 use candle_core::quantized::QMatMul;
 use candle_core::{Module, Result, Tensor};

@@ -3,6 +3,9 @@
 use candle_core::{Device, Result, Tensor};
 use std::time::Instant;
 
+/// The work that is timed.
+pub type Step = Box<dyn FnMut() -> Result<Tensor>>;
+
 const BATCHES: usize = 5;
 /// Long enough to hide the wait that ends a batch.
 const BATCH_MICROS: f64 = 10_000.;

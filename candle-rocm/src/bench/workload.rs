@@ -1,11 +1,10 @@
 //! Turns a case into random inputs and one repeatable step.
 
 use super::cases::{Case, Group, Op};
+use super::timing::Step;
 use super::{attention, models, quantized};
 use candle_core::{DType, Device, Result, Tensor, D};
 use candle_nn::ops;
-
-pub type Step = Box<dyn FnMut() -> Result<Tensor>>;
 
 pub fn prepare(case: &Case, device: &Device) -> Result<Step> {
     // Not every backend draws half-precision numbers.

@@ -1,6 +1,7 @@
 //! Checks of the ops that are not products. Sizes lie on both sides of a wave and of a packet.
 
-use super::{Check, Inputs, Outputs, FLOATS, NUMBERS, UP_TO_F32};
+use super::inputs::Inputs;
+use super::spec::{Check, Outputs, FLOATS, NUMBERS, UP_TO_F32};
 use candle_core::{DType, Tensor, Var};
 use candle_nn::{ops, rotary_emb};
 

@@ -3,12 +3,15 @@
 mod dense;
 mod inputs;
 mod products;
+mod spec;
 
+use crate::agreement::agree;
 use crate::doctor::{self, Findings};
 use crate::privacy::anonymous;
 use anyhow::{anyhow, ensure, Result};
-use candle_core::{DType, Device, Tensor};
+use candle_core::{DType, Device};
 use inputs::Inputs;
+use spec::Check;
 use std::io::Write;
 use std::time::Instant;
 
@@ -24,29 +27,6 @@ pub struct Options {
     no_doctor: bool,
 }
 
-type Outputs = candle_core::Result<Vec<Tensor>>;
-
-/// The same code runs on both devices.
-struct Check {
-    name: &'static str,
-    dtypes: &'static [DType],
-    /// What the method may lose beyond the dtype's rounding, as a share of the largest value.
-    loss: f64,
-    run: fn(&mut Inputs) -> Outputs,
-}
-
-const FLOATS: &[DType] = &[DType::F32, DType::F16, DType::BF16, DType::F64];
-const UP_TO_F32: &[DType] = &[DType::F32, DType::F16, DType::BF16];
-const NUMBERS: &[DType] = &[
-    DType::F32,
-    DType::F16,
-    DType::BF16,
-    DType::F64,
-    DType::U8,
-    DType::U32,
-    DType::I64,
-];
-
 pub fn run(options: &Options) -> Result<()> {
     let checks = select(&options.names)?;
     let (start, mut out) = (Instant::now(), std::io::stdout());
@@ -56,7 +36,7 @@ pub fn run(options: &Options) -> Result<()> {
         Findings::gather(doctor::TIME_LIMIT, &mut out)?;
         writeln!(out)?;
     }
-    let device = crate::open(options.device).inspect_err(|_| drop(writeln!(out, "```")))?;
+    let device = crate::gpu::open(options.device).inspect_err(|_| drop(writeln!(out, "```")))?;
     writeln!(out, "Checks on {:?}", device.location())?;
     let mut failed = 0;
     for (check, number) in checks.iter().zip(1..) {
@@ -136,47 +116,4 @@ fn compare(check: &Check, dtype: DType, device: &Device) -> Result<()> {
         agree(found, expected, tolerance).map_err(|error| anyhow!("result {number}: {error}"))?;
     }
     Ok(())
-}
-
-pub fn agree(found: &Tensor, expected: &Tensor, tolerance: f64) -> Result<()> {
-    ensure!(
-        found.dims() == expected.dims(),
-        "the shape is {:?}, and the CPU's {:?}",
-        found.dims(),
-        expected.dims()
-    );
-    let elements = |x: &Tensor| {
-        x.to_device(&Device::Cpu)?
-            .to_dtype(DType::F64)?
-            .flatten_all()?
-            .to_vec1::<f64>()
-    };
-    let (found, expected) = (elements(found)?, elements(expected)?);
-    let bound = tolerance
-        * expected
-            .iter()
-            .fold(0f64, |largest, value| largest.max(value.abs()));
-    for (at, (found, expected)) in found.iter().zip(&expected).enumerate() {
-        ensure!(
-            (found - expected).abs() <= bound,
-            "element {at} is {found}, and the CPU's {expected}"
-        );
-    }
-    Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn wrong_values_nans_and_shapes_are_found() -> Result<()> {
-        let of = |values: &[f32]| Tensor::new(values, &Device::Cpu);
-        let expected = of(&[1., 100.])?;
-        agree(&of(&[1.05, 100.])?, &expected, 1e-3)?;
-        for wrong in [&[1.2, 100.][..], &[f32::NAN, 100.], &[1.]] {
-            assert!(agree(&of(wrong)?, &expected, 1e-3).is_err(), "{wrong:?}");
-        }
-        Ok(())
-    }
 }

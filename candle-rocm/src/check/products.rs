@@ -1,6 +1,7 @@
 //! Checks of the ops that use dot-product instructions, matrix cores or rocBLAS.
 
-use super::{Check, Inputs, Outputs, FLOATS, UP_TO_F32};
+use super::inputs::Inputs;
+use super::spec::{Check, Outputs, FLOATS, UP_TO_F32};
 use candle_core::quantized::{GgmlDType, QMatMul, QTensor};
 use candle_core::{DType, Module, Result, Tensor};
 use candle_nn::{moe, ops};

@@ -110,5 +110,5 @@ fn multiply(dtype: DType, device: &Device) -> Result<()> {
     let matrix = Tensor::from_iter(values, &Device::Cpu)?.reshape((SIDE, SIDE))?;
     let on_gpu = matrix.to_dtype(dtype)?.to_device(device)?;
     let product = on_gpu.matmul(&on_gpu)?.to_device(&Device::Cpu)?;
-    crate::check::agree(&product, &matrix.matmul(&matrix)?, 1e-3)
+    crate::agreement::agree(&product, &matrix.matmul(&matrix)?, 1e-3)
 }

@@ -1,9 +1,11 @@
 //! The filter `tojson`, which in Transformers is Python's `json.dumps`, with its spaces.
 
-use super::MARKS;
 use minijinja::value::{Kwargs, ValueKind};
 use minijinja::{Error, ErrorKind, Value};
+use std::ops::RangeInclusive;
 
+/// Unicode keeps these for a program's own use.
+pub const MARKS: RangeInclusive<char> = '\u{fdd0}'..='\u{fdef}';
 const MAX_DEPTH: usize = 100;
 
 struct Style {

@@ -6,11 +6,8 @@ mod template;
 pub use template::Template;
 
 use anyhow::{anyhow, Context, Result};
-use std::ops::RangeInclusive;
+use json::MARKS;
 use tokenizers::{Model, OffsetType, PreTokenizer, Tokenizer};
-
-/// Unicode keeps these for a program's own use.
-const MARKS: RangeInclusive<char> = '\u{fdd0}'..='\u{fdef}';
 
 /// The prompt as a user's turn if the model has a chat template, else as text to continue.
 /// `render` is [`Template::render`], or that in another process.

@@ -1,7 +1,6 @@
 //! One model's part of the cache. `blobs` holds files under their hashes, and `snapshots/COMMIT`
 //! links their names to them.
 
-use super::is_hash;
 use anyhow::{Context, Result};
 use rustix::fs::{flock, FlockOperation};
 use sha2::Digest;
@@ -176,4 +175,9 @@ fn has_hash(path: &Path, hash: &str) -> Result<bool> {
     };
     let digest = digest().with_context(|| format!("cannot read {}", path.display()))?;
     Ok(digest.eq_ignore_ascii_case(hash))
+}
+
+/// Hashes and commits become the names of files, so nothing else may pass for one.
+pub fn is_hash(text: &str) -> bool {
+    matches!(text.len(), 40 | 64) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }

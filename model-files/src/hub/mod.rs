@@ -4,23 +4,15 @@
 
 mod cache;
 mod server;
+mod settings;
+
+pub use settings::Hub;
 
 use crate::folder::{ModelFolder, INDEX, OPTIONAL_FILES, WEIGHTS};
 use anyhow::{bail, ensure, Context, Result};
 use cache::Cache;
 use server::Server;
-use std::env;
 use std::path::PathBuf;
-use std::time::Duration;
-
-pub struct Hub {
-    pub endpoint: String,
-    pub cache: PathBuf,
-    pub token: Option<String>,
-    pub offline: bool,
-    /// How long the server may be silent.
-    pub patience: Duration,
-}
 
 /// The folder of `OWNER/NAME`, with the settings that the environment gives.
 pub fn download(model: &str) -> Result<PathBuf> {
@@ -28,30 +20,6 @@ pub fn download(model: &str) -> Result<PathBuf> {
 }
 
 impl Hub {
-    pub fn from_env() -> Result<Self> {
-        let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
-        let path = |name| variable(name).map(PathBuf::from);
-        let caches = path("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
-        let home = path("HF_HOME").or_else(|| Some(caches?.join("huggingface")));
-        let cache = path("HF_HUB_CACHE").or_else(|| Some(home.as_ref()?.join("hub")));
-        let token_file = path("HF_TOKEN_PATH").or_else(|| Some(home?.join("token")));
-        let token = variable("HF_TOKEN").or_else(|| std::fs::read_to_string(token_file?).ok());
-        let seconds =
-            variable("HF_HUB_DOWNLOAD_TIMEOUT").map_or(Ok(30), |text| text.parse::<u32>());
-        let seconds =
-            seconds.context("HF_HUB_DOWNLOAD_TIMEOUT must be a whole number of seconds")?;
-        let offline = variable("HF_HUB_OFFLINE")
-            .unwrap_or_default()
-            .to_lowercase();
-        Ok(Self {
-            endpoint: variable("HF_ENDPOINT").unwrap_or("https://huggingface.co".into()),
-            cache: cache.context("there is no home folder for downloads: set HF_HOME")?,
-            token: token.map(|token| token.trim().to_owned()),
-            offline: ["1", "on", "true", "yes"].contains(&&*offline),
-            patience: Duration::from_secs(seconds.into()),
-        })
-    }
-
     /// The folder that holds a model's configuration, tokenizer and weights.
     pub fn download(&self, model: &str) -> Result<PathBuf> {
         let is_word = |part: &str| {
@@ -157,9 +125,4 @@ impl Snapshot {
             remote.hash
         )
     }
-}
-
-/// Hashes and commits become the names of files, so nothing else may pass for one.
-fn is_hash(text: &str) -> bool {
-    matches!(text.len(), 40 | 64) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }

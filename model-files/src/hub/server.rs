@@ -1,6 +1,7 @@
 //! The hub's HTTP interface.
 
-use super::{is_hash, Hub};
+use super::cache::is_hash;
+use super::settings::Hub;
 use anyhow::{anyhow, bail, ensure, Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::fs::File;
