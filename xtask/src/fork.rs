@@ -14,11 +14,10 @@ use crate::paths::checkout;
 use anyhow::{ensure, Context, Result};
 use base::Published;
 use candle_overlay::{Tree, VERSION};
+use cargo_toml::MANIFEST;
 use git::{Commit, Repository};
 use std::path::{self, Path, PathBuf};
 use std::{env, fs};
-
-const MANIFEST: &str = "Cargo.toml";
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,8 +1,10 @@
-//! Starting other programs.
+//! Starting other programs, and writing them.
 
 use anyhow::{ensure, Context, Result};
-use std::env;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 use std::process::{Command, Stdio};
+use std::{env, fs};
 
 pub fn cargo() -> Command {
     Command::new(env::var_os("CARGO").unwrap_or("cargo".into()))
@@ -51,4 +53,16 @@ pub fn stdout(command: &mut Command) -> Result<String> {
     let output = output.with_context(|| format!("cannot start {program:?}"))?;
     ensure!(output.status.success(), "{command:?} failed");
     Ok(String::from_utf8(output.stdout)?.trim_end().to_owned())
+}
+
+/// Replaces the file in one step, and only if it differs: others may be running or watching it.
+pub fn write_executable(path: &Path, content: &[u8]) -> Result<()> {
+    if fs::read(path).is_ok_and(|old| old == content) {
+        return Ok(());
+    }
+    let partial = path.with_extension(format!("partial-{}", std::process::id()));
+    fs::write(&partial, content)
+        .and_then(|()| fs::set_permissions(&partial, fs::Permissions::from_mode(0o755)))
+        .and_then(|()| fs::rename(&partial, path))
+        .with_context(|| format!("cannot write {}", path.display()))
 }

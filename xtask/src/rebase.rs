@@ -5,7 +5,7 @@ mod manifest;
 #[cfg(test)]
 mod tests;
 
-use crate::fork::cargo_toml::Manifest;
+use crate::fork::cargo_toml::{Manifest, MANIFEST};
 use crate::fork::git::Repository;
 use crate::paths::checkout;
 use anyhow::{ensure, Context, Result};
@@ -16,7 +16,6 @@ use std::fs;
 use std::path::Path;
 
 const PINS: &str = "overlay/src/upstream.rs";
-const MANIFEST: &str = "Cargo.toml";
 
 #[derive(clap::Args)]
 pub struct Args {

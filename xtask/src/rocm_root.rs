@@ -3,9 +3,10 @@
 mod install;
 
 use crate::paths;
+use crate::process::write_executable;
 use anyhow::{ensure, Context, Result};
 use std::fs::{self, File};
-use std::os::unix::fs::{symlink, PermissionsExt};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 const LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
@@ -97,16 +98,4 @@ impl RocmRoot {
         }
         write_executable(&self.launcher(), include_bytes!("rocm_root/in-root.sh"))
     }
-}
-
-/// Replaces the file in one step, and only if it differs: others may be running or watching it.
-pub fn write_executable(path: &Path, content: &[u8]) -> Result<()> {
-    if fs::read(path).is_ok_and(|old| old == content) {
-        return Ok(());
-    }
-    let partial = path.with_extension(format!("partial-{}", std::process::id()));
-    fs::write(&partial, content)
-        .and_then(|()| fs::set_permissions(&partial, fs::Permissions::from_mode(0o755)))
-        .and_then(|()| fs::rename(&partial, path))
-        .with_context(|| format!("cannot write {}", path.display()))
 }

@@ -125,7 +125,7 @@ fn build_simulator() -> Result<PathBuf> {
     let folder = paths::testbed_cache()?.join(format!("simulator/{:016x}", checkout.finish()));
     fs::create_dir_all(&folder)?;
     let library = folder.canonicalize()?.join(LIBRARY);
-    rocm_root::write_executable(&library, &fs::read(target.join("release").join(LIBRARY))?)?;
+    crate::process::write_executable(&library, &fs::read(target.join("release").join(LIBRARY))?)?;
     Ok(library)
 }
 

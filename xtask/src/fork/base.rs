@@ -1,7 +1,6 @@
 //! Candle's repository, as far as the published crates tell.
 
-use super::cargo_toml::{without, workspace_section, Manifest};
-use super::MANIFEST;
+use super::cargo_toml::{without, workspace_section, Manifest, MANIFEST};
 use anyhow::{ensure, Context, Result};
 use candle_overlay::{Tree, CRATES};
 use std::collections::{BTreeMap, BTreeSet};

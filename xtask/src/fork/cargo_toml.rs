@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use toml_edit::{value, Array, DocumentMut, InlineTable, Item, Table, Value};
 
+pub const MANIFEST: &str = "Cargo.toml";
 const KINDS: [&str; 3] = ["dependencies", "dev-dependencies", "build-dependencies"];
 
 #[derive(Clone, Default)]

@@ -1,6 +1,6 @@
 //! Reading and writing git repositories.
 
-use super::MANIFEST;
+use super::cargo_toml::MANIFEST;
 use anyhow::{ensure, Context, Result};
 use candle_overlay::Tree;
 use std::fs;

@@ -1,16 +1,22 @@
 //! Turns an overlay crate into an ordinary one.
 
 use super::base::ORIGINAL_MANIFEST;
-use super::cargo_toml::Manifest;
+use super::cargo_toml::{Manifest, MANIFEST};
 use super::macros::Renamed;
 use super::manifest::{self, Merge, OVERLAY};
-use super::series::{subfolder, Crate};
-use super::{build_script, crate_root, MANIFEST};
+use super::{build_script, crate_root};
 use anyhow::{ensure, Context, Result};
 use candle_overlay::{patch, Tree};
 use toml_edit::value;
 
 const CRATE_ROOT: &str = "src/lib.rs";
+
+/// A crate of the checkout.
+pub struct Crate {
+    pub folder: String,
+    pub manifest: Manifest,
+    pub files: Tree,
+}
 
 /// The files in which the ordinary crate differs from upstream's. May edit Candle's `workspace`.
 pub fn changes(ours: &Crate, published: &Tree, workspace: &mut Manifest) -> Result<Tree> {
@@ -95,4 +101,14 @@ fn differences(files: &Tree, published: &Tree) -> Tree {
         }
     }
     changed
+}
+
+pub fn subfolder(tree: &Tree, folder: &str) -> Tree {
+    let (prefix, mut inside) = (format!("{folder}/"), Tree::default());
+    for (path, bytes) in tree.files() {
+        if let Some(path) = path.strip_prefix(&prefix) {
+            inside.set(path, bytes);
+        }
+    }
+    inside
 }

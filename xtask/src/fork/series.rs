@@ -1,23 +1,16 @@
 //! Our work as commits: one for each crate, after those of the crates that it depends on.
 
 use super::base::Published;
-use super::cargo_toml::Manifest;
+use super::cargo_toml::{Manifest, MANIFEST};
 use super::git::{Commit, Repository};
 use super::manifest::{self, OVERLAY};
-use super::{ordinary, MANIFEST};
+use super::ordinary::{self, subfolder, Crate};
 use anyhow::{bail, Context, Result};
 use candle_overlay::Tree;
 use std::collections::BTreeSet;
 use std::path::Path;
 
 const GUIDE: &str = include_str!("ROCM.md");
-
-/// A crate of the checkout.
-pub struct Crate {
-    folder: String,
-    pub manifest: Manifest,
-    pub files: Tree,
-}
 
 /// `workspace` is the text of Candle's root manifest, which the commits edit.
 pub fn commits(checkout: &Path, published: &Published, workspace: &str) -> Result<Vec<Commit>> {
@@ -117,16 +110,6 @@ fn visit(
         files,
     });
     Ok(())
-}
-
-pub fn subfolder(tree: &Tree, folder: &str) -> Tree {
-    let (prefix, mut inside) = (format!("{folder}/"), Tree::default());
-    for (path, bytes) in tree.files() {
-        if let Some(path) = path.strip_prefix(&prefix) {
-            inside.set(path, bytes);
-        }
-    }
-    inside
 }
 
 /// A use of the overlay that nothing here knows how to undo would leave a fork that cannot build.

@@ -1,6 +1,6 @@
 //! Makes a Debian root with ROCm in it, and gets the host the tools for that.
 
-use super::write_executable;
+use crate::process::write_executable;
 use anyhow::{ensure, Context, Result};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
