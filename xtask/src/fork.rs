@@ -13,7 +13,7 @@ mod series;
 use crate::paths::checkout;
 use anyhow::{ensure, Context, Result};
 use base::Published;
-use candle_overlay::{Tree, VERSION};
+use candle_overlay::VERSION;
 use cargo_toml::MANIFEST;
 use git::{Commit, Repository};
 use std::path::{self, Path, PathBuf};
@@ -138,7 +138,11 @@ fn add_branch(clone: &Repository, branch: &str, base: Option<&str>) -> Result<St
     let root = clone.file(&base, MANIFEST);
     let root = root.with_context(|| format!("{wanted} has no {MANIFEST}: is this Candle?"))?;
     let commits = series::commits(checkout(), &published, &String::from_utf8(root)?)?;
-    let differing = differing_files(clone, &base, &published.layout()?, &commits)?;
+    let release = published.layout()?;
+    let written = commits.iter().flat_map(|commit| commit.files.paths());
+    let differing: Vec<&str> = written
+        .filter(|path| *path != MANIFEST && clone.file(&base, path).as_deref() != release.get(path))
+        .collect();
     ensure!(
         differing.is_empty(),
         "our commits would overwrite these files, in which {wanted} differs from Candle \
@@ -147,19 +151,4 @@ fn add_branch(clone: &Repository, branch: &str, base: Option<&str>) -> Result<St
     );
     clone.import(branch, Some(&base), &commits)?;
     Ok(base)
-}
-
-fn differing_files<'a>(
-    clone: &Repository,
-    base: &str,
-    published: &Tree,
-    commits: &'a [Commit],
-) -> Result<Vec<&'a str>> {
-    let present = clone.paths(base)?;
-    let written = commits.iter().flat_map(|commit| commit.files.paths());
-    let differs = |path: &&str| match published.get(path) {
-        Some(expected) => clone.file(base, path).as_deref() != Some(expected),
-        None => *path != MANIFEST && present.iter().any(|other| other == path),
-    };
-    Ok(written.filter(differs).collect())
 }

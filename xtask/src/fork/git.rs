@@ -11,7 +11,7 @@ use std::time::UNIX_EPOCH;
 
 pub struct Commit {
     pub message: String,
-    /// Those that it adds or changes.
+    /// Git leaves out those that are as they were.
     pub files: Tree,
 }
 
@@ -47,10 +47,6 @@ impl Repository {
     pub fn file(&self, commit: &str, path: &str) -> Option<Vec<u8>> {
         let object = format!("{commit}:{path}");
         output(self.git().args(["cat-file", "blob", &object])).ok()
-    }
-
-    pub fn paths(&self, commit: &str) -> Result<Vec<String>> {
-        self.list(&["ls-tree", "-rz", "--full-tree", "--name-only", commit])
     }
 
     pub fn log(&self, range: &str) -> Result<String> {

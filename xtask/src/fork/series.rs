@@ -18,15 +18,12 @@ pub fn commits(checkout: &Path, published: &Published, workspace: &str) -> Resul
     let mut workspace = Manifest::parse(workspace)?;
     let mut commits = Vec::new();
     for ours in shipped_crates(&checkout)? {
-        let before = workspace.0.to_string();
         let commit = match published.0.get(&*ours.folder) {
             Some(upstream) => extend_crate(&ours, upstream, &mut workspace),
             None => add_crate(&ours, &checkout, &mut workspace),
         };
         let mut commit = commit.with_context(|| format!("cannot fork {}", ours.folder))?;
-        if workspace.0.to_string() != before {
-            commit.files.set(MANIFEST, workspace.0.to_string());
-        }
+        commit.files.set(MANIFEST, workspace.0.to_string());
         refuse_overlay(&commit.files)?;
         commits.push(commit);
     }
