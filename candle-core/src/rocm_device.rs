@@ -29,7 +29,7 @@ impl Device {
     /// ```
     pub fn best_rocm() -> Result<Self> {
         #[cfg(feature = "rocm")]
-        return Self::new_rocm(rocm_backend::survey::best_ordinal()?);
+        return Self::new_rocm(rocm_backend::probe::best_ordinal()?);
         #[cfg(not(feature = "rocm"))]
         Self::new_rocm(0)
     }

@@ -22,9 +22,9 @@ pub fn batched(op: &FlashAttn, operands: Operands) -> Result<(RocmStorage, Shape
         name: NAME,
         order: Order::PositionsFirst,
         scale: op.softmax_scale,
-        cap: cap(op.softcap),
+        softcap: cap(op.softcap),
         window: [op.window_size_left, op.window_size_right],
-        slopes: op.alibi_slopes.as_ref(),
+        alibi_slopes: op.alibi_slopes.as_ref(),
         ..Settings::default()
     };
     settings.apply(operands)
@@ -39,15 +39,15 @@ pub fn packed(op: &FlashAttnVarLen, operands: Operands) -> Result<(RocmStorage, 
     let settings = Settings {
         name: NAME,
         order: Order::Packed(Sequences {
-            starts: [&op.seqlens_q, &op.seqlens_k],
-            longest: [op.max_seqlen_q, op.max_seqlen_k],
-            pages: op.block_table.as_ref(),
+            cu_seqlens: [&op.seqlens_q, &op.seqlens_k],
+            max_seqlen: [op.max_seqlen_q, op.max_seqlen_k],
+            block_table: op.block_table.as_ref(),
             ranges: op.mm_prefix_ranges.as_ref(),
         }),
         scale: op.softmax_scale,
-        cap: cap(op.softcap),
+        softcap: cap(op.softcap),
         window: [op.window_size_left, op.window_size_right],
-        slopes: op.alibi_slopes.as_ref(),
+        alibi_slopes: op.alibi_slopes.as_ref(),
         ..Settings::default()
     };
     settings.apply(operands)

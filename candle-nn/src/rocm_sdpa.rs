@@ -13,7 +13,7 @@ pub fn settings(mask: Option<&Tensor>, causal: bool, scale: f32, softcapping: f3
     Settings {
         name: NAME,
         scale,
-        cap: (softcapping != 1.0).then_some(softcapping),
+        softcap: (softcapping != 1.0).then_some(softcapping),
         window: [None, causal.then_some(0)],
         mask,
         ..Settings::default()

@@ -15,7 +15,7 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     let device = crate::gpu::open(options.device)?;
-    device.as_rocm_device()?.backend().set_fusion(false);
+    device.as_rocm_device()?.set_fusion(false);
     let start = Tensor::new(&[1f32], &device)?;
     let mut rounds = Vec::new();
     // The first round loads the kernel.

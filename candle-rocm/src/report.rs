@@ -3,7 +3,7 @@
 use crate::child::{self, Ending, Line};
 use crate::privacy::anonymous;
 use anyhow::{ensure, Context, Result};
-use rocm_backend::survey;
+use rocm_backend::probe;
 use std::fs::File;
 use std::io::{Read, Seek, Write};
 use std::path::{Path, PathBuf};
@@ -167,8 +167,8 @@ impl Report {
 
 /// The 7B model takes about 5.5 GiB at full size, and an eighth of that at half size.
 fn least_shrink(ordinal: Option<usize>) -> usize {
-    let ordinal = ordinal.or_else(|| survey::best_ordinal().ok());
-    let gpus = survey::gpus().unwrap_or_default();
+    let ordinal = ordinal.or_else(|| probe::best_ordinal().ok());
+    let gpus = probe::gpus().unwrap_or_default();
     match ordinal.and_then(|ordinal| gpus.get(ordinal)) {
         Some(gpu) if gpu.memory >= 7 << 30 => 1,
         _ => 2,

@@ -217,7 +217,7 @@ fn float_experts() -> Result<()> {
         let error = distance(&weights.float_logits(dtype, &device)?, &want)?;
         println!("{dtype:?}: {error:.1e}");
         assert!(error <= allowed, "{dtype:?}: {error}");
-        ops.insert(dtype, device.as_rocm_device()?.backend().counters().ops);
+        ops.insert(dtype, device.as_rocm_device()?.counters().ops);
     }
     // Only f64 takes the unfused layer, with its ops for each expert.
     assert!(ops[&DType::BF16] < ops[&DType::F64], "{ops:?}");

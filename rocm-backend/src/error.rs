@@ -1,4 +1,4 @@
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why the ROCm backend could not do what it was asked.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -64,7 +64,7 @@ pub enum Error {
     #[non_exhaustive]
     InvalidOp { op: &'static str, reason: String },
 
-    /// Found by the GPU, and so reported by a later readback or `synchronize`.
+    /// Found by the GPU, and so reported by reading what was computed from the id.
     #[error("an earlier {op} on ROCm got the invalid index {id} for a dimension of size {size}")]
     #[non_exhaustive]
     InvalidIndex {
@@ -77,6 +77,13 @@ pub enum Error {
     #[error("an earlier {op} on ROCm failed: {cause}")]
     #[non_exhaustive]
     Deferred { op: &'static str, cause: Box<Error> },
+
+    /// The process is a copy of one that had started ROCm.
+    #[error(
+        "ROCm cannot be used after a fork: open the device only in the child, or start the child \
+         as a new program"
+    )]
+    Forked,
 
     /// The file that `CANDLE_ROCM_TRACE` names cannot be written.
     #[error("cannot write the trace {path:?}: {reason}")]
@@ -97,6 +104,11 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn deferred(op: &'static str, cause: Self) -> Self {
+        let cause = Box::new(cause);
+        Self::Deferred { op, cause }
+    }
+
     pub(crate) fn invalid(op: &'static str, reason: impl Into<String>) -> Self {
         Self::InvalidOp {
             op,
@@ -110,3 +122,12 @@ pub(crate) fn notice(text: std::fmt::Arguments) {
     use std::io::Write;
     let _ = writeln!(std::io::stderr(), "candle-rocm: {text}");
 }
+
+/// The same, only the first time that this line is reached.
+macro_rules! notice_once {
+    ($($text:tt)+) => {{
+        static NOTICE: std::sync::Once = std::sync::Once::new();
+        NOTICE.call_once(|| $crate::error::notice(format_args!($($text)+)));
+    }};
+}
+pub(crate) use notice_once;

@@ -1,5 +1,5 @@
-//! All that talks to an AMD GPU for Candle. It knows nothing of tensors: callers describe an
-//! [`Op`] on [`View`]s of [`Buffer`]s, and [`Device::submit`] it.
+//! All that talks to an AMD GPU for Candle. It knows nothing of tensors: callers describe an op
+//! on [`View`]s of [`Buffer`]s, and [`Device::submit`] it. docs/architecture.md follows it from there.
 //!
 //! This is the interface to `candle-core`, which is released with it. It is not a stable API.
 
@@ -9,36 +9,22 @@ mod arch;
 mod custom;
 mod device;
 mod error;
-mod fault;
-mod format;
+mod exec;
 mod fusion;
-mod gpu;
-mod kernels;
-mod launch;
+mod hip;
+mod ir;
+mod lower;
 mod memory;
-mod op;
-mod runtime;
+pub mod probe;
 mod settings;
-mod submitter;
-pub mod survey;
-mod sys;
-mod trace;
-mod view;
 
-pub use candle_kernels::hip::table::{Binary, Compare, Normalize, Random, Rope, Unary};
-pub use candle_kernels::hip::{DType, Operation};
-pub use custom::{Argument, CustomKernel, KernelSource};
-pub use device::Device;
+pub use arch::{Arch, AttentionAlgo, ConvAlgo, Forced, Limits, MatmulAlgo, Target, Tuning};
+pub use custom::{CustomKernel, KernelSource};
+pub use device::{Argument, Buffer, CustomOpScope, Device, Operand, Output, View};
 pub use error::{Error, Result};
-pub use format::Format;
-pub use gpu::Counters;
-pub use memory::{Buffer, MemoryUse};
-pub use op::{Attention, AttentionInputs, OptionalInputs};
-pub use op::{Convolution, Indexing, Kind, Op, Reduction, Resampling};
-pub use runtime::{GpuInfo, LaunchConfig};
-pub use view::{Dims, View};
-
-/// Whether ROCm is installed and lists a GPU.
-pub fn has_gpu() -> bool {
-    runtime::Hip::get().is_ok()
-}
+pub use exec::Counters;
+pub use hip::{GpuInfo, LaunchConfig};
+pub use ir::{Attention, AttentionInputs, Conv, Indexing, Kind, Reduction, Resampling};
+pub use ir::{Binary, Compare, DType, Normalize, Operation, Random, Rope, Unary};
+pub use ir::{Dims, QuantType, Scalar};
+pub use memory::{MemoryUse, WeightSizes};

@@ -1,6 +1,6 @@
 //! The environment variables that choose between two ways of running.
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// Whether `variable` is `other`. Unset or empty, it means `usual`.
 fn is_other(variable: &'static str, [usual, other]: [&str; 2]) -> Result<bool> {

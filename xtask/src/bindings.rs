@@ -43,7 +43,7 @@ pub fn run() -> Result<()> {
         .path()
         .join("usr/include");
     for library in LIBRARIES {
-        let file = format!("rocm-backend/src/sys/{}.rs", library.module);
+        let file = format!("rocm-backend/src/hip/sys/{}.rs", library.module);
         let mut bindgen = Command::new("bindgen");
         bindgen
             .arg(include.join(library.header))

@@ -2,11 +2,13 @@
 
 mod bindings;
 mod bundle;
+mod cycles;
 mod example;
 mod fork;
 mod judge;
 mod kernels;
 mod overlay;
+mod parity;
 mod paths;
 mod process;
 mod rebase;
@@ -53,8 +55,10 @@ enum Task {
     },
     /// Build and run a crate outside the checkout that patches Candle with ours
     TestWorker(rocm_root::Release),
-    /// Check upstream's CUDA kernels against our op table, and write docs/parity.md
+    /// Run each op in each dtype on the simulator, and write docs/parity.md
     Parity,
+    /// Check that no crate has modules that import each other in a circle
+    Cycles(cycles::Args),
     /// Regenerate the raw bindings to HIP, hiprtc and rocBLAS
     Bindings,
     /// Compile the kernels for each target, print what they use, and check their machine code
@@ -78,7 +82,8 @@ fn main() -> anyhow::Result<()> {
         Task::References { names } => judge::references(&names),
         Task::TestWorker(release) => worker::run(release),
         Task::Kernels(args) => kernels::run(args),
+        Task::Cycles(args) => cycles::run(args),
         Task::Bindings => bindings::run(),
-        Task::Parity => process::run_package("parity"),
+        Task::Parity => parity::run(),
     }
 }

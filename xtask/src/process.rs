@@ -27,15 +27,6 @@ pub fn simulated(options: &[&str]) -> Result<Command> {
     Ok(command)
 }
 
-/// Runs the program of one of the workspace's packages.
-pub fn run_package(name: &str) -> Result<()> {
-    let mut cargo = cargo();
-    cargo.current_dir(crate::paths::checkout());
-    let status = cargo.args(["run", "--quiet", "--package", name]).status()?;
-    ensure!(status.success(), "{name} failed");
-    Ok(())
-}
-
 /// Runs a command that must succeed.
 pub fn execute(command: &mut Command) -> Result<()> {
     let program = command.get_program().to_string_lossy().into_owned();

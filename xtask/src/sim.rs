@@ -40,6 +40,9 @@ pub struct Args {
     /// Decode all of each module as it loads, and list the instructions that cannot be simulated
     #[arg(long)]
     audit: bool,
+    /// Run no kernel, to study the host's side of a program at full size; results mean nothing
+    #[arg(long)]
+    dry_run: bool,
     /// Fail each process's Nth allocation of GPU memory, from 1
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     fail_allocation: Option<u32>,
@@ -88,6 +91,7 @@ pub fn run(args: Args) -> Result<()> {
         ("SEED", args.seed),
         ("STATS", args.stats.then_some(1)),
         ("AUDIT", args.audit.then_some(1)),
+        ("DRY_RUN", args.dry_run.then_some(1)),
         ("FAIL_ALLOCATION", args.fail_allocation),
         ("FAIL_DISPATCH", args.fail_dispatch),
         ("HANDLER_DELAY", args.handler_delay),

@@ -1,8 +1,10 @@
 //! Attention for candle-nn and candle-flash-attn. Not a stable API.
 
-use super::RocmStorage;
-use crate::{bail, Layout, Result, Shape, Storage, Tensor};
-use rocm_backend::{Attention, AttentionInputs, Op, View};
+use super::held::Held;
+use super::storage::RocmStorage;
+use crate::backend::BackendDevice;
+use crate::{bail, DeviceLocation, Layout, Result, Shape, Tensor};
+use rocm_backend::{Attention, AttentionInputs, Kind, View};
 
 /// The order of the dimensions of `q`, `k`, `v` and the result.
 #[derive(Clone, Copy, Default)]
@@ -18,11 +20,11 @@ pub enum Order<'a> {
 
 #[derive(Clone, Copy)]
 pub struct Sequences<'a> {
-    /// For queries and for keys, as is `longest`.
-    pub starts: [&'a Tensor; 2],
-    pub longest: [usize; 2],
+    /// For queries and for keys, as is `max_seqlen`.
+    pub cu_seqlens: [&'a Tensor; 2],
+    pub max_seqlen: [usize; 2],
     /// With this table, `k` and `v` are (page, position, head, size).
-    pub pages: Option<&'a Tensor>,
+    pub block_table: Option<&'a Tensor>,
     pub ranges: Option<&'a Tensor>,
 }
 
@@ -32,9 +34,9 @@ pub struct Settings<'a> {
     pub name: &'static str,
     pub order: Order<'a>,
     pub scale: f32,
-    pub cap: Option<f32>,
+    pub softcap: Option<f32>,
     pub window: [Option<usize>; 2],
-    pub slopes: Option<&'a Tensor>,
+    pub alibi_slopes: Option<&'a Tensor>,
     /// Broadcast to (batch, head, query, key).
     pub mask: Option<&'a Tensor>,
     pub fill: Option<&'a Tensor>,
@@ -61,7 +63,7 @@ impl Settings<'_> {
             Order::Packed(sequences) => Some(sequences),
             _ => None,
         };
-        let pages = sequences.and_then(|sequences| sequences.pages);
+        let pages = sequences.and_then(|sequences| sequences.block_table);
         let [q, k, v] = operands;
         let (source, mut dims) = (q.0, rocm_backend::Dims::from_slice(q.1.dims()));
         let q = self.heads("q", self.view("q", q)?, false)?;
@@ -75,38 +77,63 @@ impl Settings<'_> {
         let output = self.heads("output", output, false)?;
 
         let scores = [q.dims[0], q.dims[1], q.dims[2], k.dims[2]];
-        let mask = self.mask.map(|mask| self.broadcast(mask, scores));
-        let start = |index: usize| sequences.map(|sequences| sequences.starts[index]);
-        let ranges = sequences.and_then(|sequences| sequences.ranges);
-        let starts = (self.optional("seqlens_q", start(0))?)
-            .zip(self.optional("seqlens_k", start(1))?)
-            .map(Into::into);
+        let mask = self
+            .mask
+            .map(|mask| self.broadcast(mask, scores))
+            .transpose()?;
+        let cu_seqlens = |index: usize| sequences.map(|sequences| sequences.cu_seqlens[index]);
+        let gpu = source.device.location();
+        let held = [
+            self.hold(gpu, "mask", mask.as_ref())?,
+            self.hold(gpu, "fill", self.fill)?,
+            self.hold(gpu, "alibi_slopes", self.alibi_slopes)?,
+            self.hold(gpu, "seqlens_q", cu_seqlens(0))?,
+            self.hold(gpu, "seqlens_k", cu_seqlens(1))?,
+            self.hold(gpu, "block_table", pages)?,
+            self.hold(
+                gpu,
+                "mm_prefix_ranges",
+                sequences.and_then(|sequences| sequences.ranges),
+            )?,
+        ];
+        let [mask, fill, alibi_slopes, of_q, of_k, block_table, ranges] =
+            held.each_ref().map(|held| {
+                let view = held
+                    .as_ref()
+                    .map(|(argument, held)| self.view(argument, (&held.storage, held.layout)));
+                view.transpose()
+            });
         let inputs = AttentionInputs {
-            q,
-            k,
-            v,
-            mask: self.optional("mask", mask.transpose()?.as_ref())?,
-            fill: self.optional("fill", self.fill)?,
-            slopes: self.optional("alibi_slopes", self.slopes)?,
-            starts,
-            pages: self.optional("block_table", pages)?,
-            ranges: self.optional("mm_prefix_ranges", ranges)?,
+            mask: mask?,
+            fill: fill?,
+            alibi_slopes: alibi_slopes?,
+            cu_seqlens: of_q?.zip(of_k?).map(Into::into),
+            block_table: block_table?,
+            ranges: ranges?,
+            ..AttentionInputs::plain(q, k, v)
         };
         let attention = Attention {
-            scale: self.scale,
-            cap: self.cap,
+            scale: self.scale.into(),
+            softcap: self.softcap.map(Into::into),
             window: self.window,
-            longest: sequences.map_or([0; 2], |sequences| sequences.longest),
+            max_seqlen: sequences.map_or([0; 2], |sequences| sequences.max_seqlen),
             nan_if_hidden: self.nan_if_hidden,
             precise: self.precise,
         };
-        let op = Op::attention(self.name, attention, inputs, output);
-        source.device.backend().submit(op)?;
+        let (inputs, has) = inputs.into_list();
+        let operands: Vec<_> = inputs.iter().map(View::operand).collect();
+        result.write(
+            self.name,
+            &Kind::Attention(attention, has),
+            &operands,
+            output.operand(),
+        )?;
+        drop((inputs, output));
         Ok((result, Shape::from_dims(&dims)))
     }
 
     /// As (batch or page, head, position, size).
-    fn heads(&self, argument: &str, view: View, paged: bool) -> Result<View> {
+    fn heads<'v>(&self, argument: &str, view: View<'v>, paged: bool) -> Result<View<'v>> {
         let (rank, meaning) = match self.order {
             Order::HeadsFirst => (4, "batch, head, position"),
             Order::PositionsFirst => (4, "batch, position, head"),
@@ -131,19 +158,27 @@ impl Settings<'_> {
         })
     }
 
-    fn optional(&self, argument: &str, tensor: Option<&Tensor>) -> Result<Option<View>> {
+    fn hold<'t>(
+        &self,
+        gpu: DeviceLocation,
+        argument: &'static str,
+        tensor: Option<&'t Tensor>,
+    ) -> Result<Option<(&'static str, Held<'t>)>> {
         let Some(tensor) = tensor else {
             return Ok(None);
         };
-        let (storage, layout) = tensor.storage_and_layout();
-        let Storage::Rocm(storage) = &*storage else {
-            let (name, location) = (self.name, tensor.device().location());
-            bail!("{name} on ROCm: `{argument}` is on {location:?}, not on the GPU of `q`")
-        };
-        self.view(argument, (storage, layout)).map(Some)
+        let (name, location) = (self.name, tensor.device().location());
+        match Held::of(tensor) {
+            Some(held) if location == gpu => Ok(Some((argument, held))),
+            _ => bail!("{name} on ROCm: `{argument}` is on {location:?}, not on the GPU of `q`"),
+        }
     }
 
-    fn view(&self, argument: &str, (storage, layout): (&RocmStorage, &Layout)) -> Result<View> {
+    fn view<'v>(
+        &self,
+        argument: &str,
+        (storage, layout): (&'v RocmStorage, &Layout),
+    ) -> Result<View<'v>> {
         storage.view(layout, self.name).or_else(|_| {
             let (name, dtype) = (self.name, storage.dtype.as_str());
             bail!("{name} on ROCm: `{argument}` cannot be {dtype}")

@@ -3,12 +3,12 @@
 use super::RocmStorage;
 use crate::conv::{ParamsConv1D, ParamsConv2D, ParamsConvTranspose1D, ParamsConvTranspose2D};
 use crate::{CpuStorage, CustomOp2, Layout, Result, Shape, Tensor};
-use rocm_backend::{Convolution, Kind, View};
+use rocm_backend::{Conv, Kind, View};
 
 #[derive(Clone, Copy)]
 pub struct Geometry {
     name: &'static str,
-    conv: Convolution,
+    conv: Conv,
     /// Batch, channels, rows and columns.
     output: [usize; 4],
 }
@@ -122,7 +122,7 @@ impl Geometry {
             Some(size) => Ok(size),
             None => crate::bail!("{name}: the kernel does not fit the input: {axis:?}"),
         });
-        let conv = Convolution {
+        let conv = Conv {
             stride: axes.map(|axis| axis.stride),
             padding: axes.map(|axis| axis.padding),
             dilation: axes.map(|axis| axis.dilation),
@@ -156,8 +156,8 @@ impl Geometry {
         });
         src.device.produce(
             self.name,
-            Kind::Convolve(self.conv),
-            inputs,
+            &Kind::Conv(self.conv),
+            &inputs.each_ref().map(View::operand),
             src.dtype,
             &self.output,
         )
@@ -178,7 +178,7 @@ impl Geometry {
     ) -> Result<Tensor> {
         let (batch, _, height, width) = image.dims4()?;
         let (maps, group_channels, rows, columns) = kernel.dims4()?;
-        let Convolution {
+        let Conv {
             stride,
             dilation,
             groups,
@@ -188,7 +188,7 @@ impl Geometry {
             .reshape((batch, groups, group_channels, height, width))?
             .transpose(0, 2)?
             .reshape((group_channels, groups * batch, height, width))?;
-        let conv = Convolution {
+        let conv = Conv {
             stride: dilation,
             dilation: stride,
             transposed: false,
@@ -240,7 +240,7 @@ impl CustomOp2 for Geometry {
         _: &Tensor,
         gradient: &Tensor,
     ) -> Result<(Option<Tensor>, Option<Tensor>)> {
-        let conv = Convolution {
+        let conv = Conv {
             transposed: !self.conv.transposed,
             ..self.conv
         };

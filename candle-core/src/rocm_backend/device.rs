@@ -1,8 +1,8 @@
-use super::{dtype, RocmStorage};
-use crate::backend::BackendDevice;
-use crate::{CpuStorage, CpuStorageRef, DType, DeviceLocation, Result, Shape, WithDType};
-use parking_lot::Mutex;
-use rocm_backend::{Kind, MemoryUse, Random};
+//! The device, and the methods that only it has.
+
+use crate::Result;
+use parking_lot::{Mutex, MutexGuard};
+use rocm_backend::{Counters, MemoryUse};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ pub struct DeviceId(usize);
 /// An AMD GPU.
 ///
 /// Devices with the same ordinal share one stream and one memory cache, and their tensors may
-/// meet in an op. Each has its own random numbers, and hears only of its own ops' errors.
+/// meet in an op. Each has its own random numbers, counters and switch for fusion.
 #[derive(Clone)]
 pub struct RocmDevice(Arc<Shared>);
 
@@ -26,9 +26,9 @@ struct Shared {
     generator: Mutex<Generator>,
 }
 
-struct Generator {
-    seed: u64,
-    draws: u64,
+pub(super) struct Generator {
+    pub seed: u64,
+    pub draws: u64,
 }
 
 impl RocmDevice {
@@ -47,13 +47,19 @@ impl RocmDevice {
         &self.backend().info().target
     }
 
-    /// Starts the ops that wait to be fused, and returns without waiting for them. Call it before
-    /// the host turns to other work; readbacks and `synchronize` do it themselves.
+    /// The lanes of a wave: 32 or 64. It is `warpSize` in a custom kernel's HIP source.
+    pub fn wave_size(&self) -> usize {
+        self.backend().info().wave_size
+    }
+
+    /// Starts the calling thread's ops that wait to be fused, and returns without waiting for them.
+    /// Call it before the thread turns to other work; readbacks and `synchronize` do it themselves.
     pub fn flush(&self) -> Result<()> {
         Ok(self.backend().flush()?)
     }
 
-    /// What this process holds of the GPU's memory, once pending ops have started.
+    /// What this process holds of the GPU's memory. It starts no op, but counts what the calling
+    /// thread's pending ops will take and free.
     ///
     /// ```
     /// use candle_core::{DType, Device, Tensor};
@@ -87,52 +93,31 @@ impl RocmDevice {
         self.backend().set_exact_allocation(exact)
     }
 
-    /// For this project's tests and tools. Not a stable API.
-    #[doc(hidden)]
-    pub fn backend(&self) -> &rocm_backend::Device {
-        &self.0.backend
+    /// Whether this device's ops may wait to be fused. If not, each is launched by the call that
+    /// makes it, and fails there. `CANDLE_ROCM_FUSION=off` starts with it off.
+    pub fn set_fusion(&self, fuses: bool) {
+        self.backend().set_fusion(fuses)
     }
 
-    pub(crate) fn storage_from_bytes(&self, dtype: DType, bytes: &[u8]) -> Result<RocmStorage> {
-        Ok(RocmStorage::new(self.backend().upload(bytes)?, dtype, self))
+    /// The work that all threads have given this device. It starts the calling thread's pending
+    /// ops, so that those are counted.
+    ///
+    /// ```
+    /// use candle_core::{Device, Tensor};
+    ///
+    /// let device = Device::new_rocm(0)?;
+    /// let gpu = device.as_rocm_device()?;
+    /// gpu.set_fusion(true);
+    /// let _result = Tensor::new(&[1f32, 2.], &device)?.sqr()?.exp()?;
+    /// let counters = gpu.counters();
+    /// assert_eq!((counters.ops, counters.launches), (2, 1));
+    /// # Ok::<(), candle_core::Error>(())
+    /// ```
+    pub fn counters(&self) -> Counters {
+        self.backend().counters()
     }
 
-    fn upload(&self, data: CpuStorageRef) -> Result<RocmStorage> {
-        let (dtype, bytes) = dtype::to_bytes(data);
-        self.storage_from_bytes(dtype, &bytes)
-    }
-
-    fn random(
-        &self,
-        name: &'static str,
-        op: Random,
-        shape: &Shape,
-        dtype: DType,
-        parameters: [f64; 2],
-    ) -> Result<RocmStorage> {
-        let mut generator = self.0.generator.lock();
-        let kind = Kind::Random {
-            op,
-            seed: generator.seed,
-            draw: generator.draws,
-            parameters,
-        };
-        let storage = self.produce(name, kind, [], dtype, shape.dims())?;
-        generator.draws += 1;
-        Ok(storage)
-    }
-}
-
-impl std::fmt::Debug for RocmDevice {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(f, "RocmDevice({:?})", self.id())
-    }
-}
-
-impl BackendDevice for RocmDevice {
-    type Storage = RocmStorage;
-
-    fn new(ordinal: usize) -> Result<Self> {
+    pub(super) fn open(ordinal: usize) -> Result<Self> {
         static NEXT_ID: AtomicUsize = AtomicUsize::new(1);
         Ok(Self(Arc::new(Shared {
             backend: rocm_backend::Device::open(ordinal)?,
@@ -144,78 +129,19 @@ impl BackendDevice for RocmDevice {
         })))
     }
 
-    fn location(&self) -> DeviceLocation {
-        DeviceLocation::Rocm {
-            gpu_id: self.backend().ordinal(),
-        }
+    #[inline]
+    pub(super) fn backend(&self) -> &rocm_backend::Device {
+        &self.0.backend
     }
 
-    fn same_device(&self, other: &Self) -> bool {
-        self.id() == other.id()
+    pub(super) fn generator(&self) -> Result<MutexGuard<'_, Generator>> {
+        self.backend().check_process()?;
+        Ok(self.0.generator.lock())
     }
+}
 
-    fn zeros_impl(&self, shape: &Shape, dtype: DType) -> Result<RocmStorage> {
-        self.produce("zeros", Kind::Fill(0), [], dtype, shape.dims())
-    }
-
-    unsafe fn alloc_uninit(&self, shape: &Shape, dtype: DType) -> Result<RocmStorage> {
-        self.unwritten("alloc", dtype, shape.dims())
-    }
-
-    fn storage_from_slice<T: WithDType>(&self, data: &[T]) -> Result<RocmStorage> {
-        self.upload(T::cpu_storage_ref(data))
-    }
-
-    fn storage_from_cpu_storage(&self, storage: &CpuStorage) -> Result<RocmStorage> {
-        self.upload(dtype::borrow(storage))
-    }
-
-    fn storage_from_cpu_storage_owned(&self, storage: CpuStorage) -> Result<RocmStorage> {
-        self.storage_from_cpu_storage(&storage)
-    }
-
-    fn rand_uniform(
-        &self,
-        shape: &Shape,
-        dtype: DType,
-        low: f64,
-        high: f64,
-    ) -> Result<RocmStorage> {
-        if !(low.is_finite() && high.is_finite() && low <= high) {
-            crate::bail!("rand_uniform needs finite bounds in order, but got {low} and {high}")
-        }
-        self.random("rand_uniform", Random::Uniform, shape, dtype, [low, high])
-    }
-
-    fn rand_normal(
-        &self,
-        shape: &Shape,
-        dtype: DType,
-        mean: f64,
-        deviation: f64,
-    ) -> Result<RocmStorage> {
-        if !deviation.is_finite() {
-            crate::bail!("rand_normal needs a finite standard deviation, but got {deviation}")
-        }
-        self.random(
-            "rand_normal",
-            Random::Normal,
-            shape,
-            dtype,
-            [mean, deviation],
-        )
-    }
-
-    fn set_seed(&self, seed: u64) -> Result<()> {
-        *self.0.generator.lock() = Generator { seed, draws: 0 };
-        Ok(())
-    }
-
-    fn get_current_seed(&self) -> Result<u64> {
-        Ok(self.0.generator.lock().seed)
-    }
-
-    fn synchronize(&self) -> Result<()> {
-        Ok(self.backend().synchronize()?)
+impl std::fmt::Debug for RocmDevice {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "RocmDevice({:?})", self.id())
     }
 }

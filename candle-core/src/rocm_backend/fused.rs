@@ -2,9 +2,9 @@
 
 use super::RocmStorage;
 use crate::{Layout, Result, Shape};
-use rocm_backend::{Kind, Normalize, Rope, Unary, View};
+use rocm_backend::{Kind, Normalize, Operand, Rope, Unary};
 
-pub use super::quantized_ops::{moe_gemm, moe_gemm_gguf};
+pub use super::experts::{moe_gemm, moe_gemm_gguf};
 
 type Output = Result<(RocmStorage, Shape)>;
 
@@ -16,14 +16,8 @@ pub fn sigmoid(src: &RocmStorage, layout: &Layout) -> Output {
 }
 
 pub fn softmax_last_dim(src: &RocmStorage, layout: &Layout) -> Output {
-    let (name, kind) = (
-        "softmax",
-        Kind::Normalize {
-            op: Normalize::Softmax,
-            epsilon: 0.0,
-        },
-    );
-    same_shape(name, kind, [src.view(layout, name)?], src, layout)
+    let (name, kind) = ("softmax", Kind::Normalize(Normalize::Softmax, 0f32.into()));
+    same_shape(name, kind, &[src.operand(layout, name)?], src, layout)
 }
 
 pub fn rms_norm(
@@ -35,15 +29,15 @@ pub fn rms_norm(
 ) -> Output {
     let (name, kind) = (
         "rms-norm",
-        Kind::Normalize {
-            op: Normalize::RmsNorm,
-            epsilon,
-        },
+        Kind::Normalize(Normalize::RmsNorm, epsilon.into()),
     );
     same_shape(
         name,
         kind,
-        [src.view(layout, name)?, scale.view(scale_layout, name)?],
+        &[
+            src.operand(layout, name)?,
+            scale.operand(scale_layout, name)?,
+        ],
         src,
         layout,
     )
@@ -60,17 +54,14 @@ pub fn layer_norm(
 ) -> Output {
     let (name, kind) = (
         "layer-norm",
-        Kind::Normalize {
-            op: Normalize::LayerNorm,
-            epsilon,
-        },
+        Kind::Normalize(Normalize::LayerNorm, epsilon.into()),
     );
     let inputs = [
-        src.view(layout, name)?,
-        scale.view(scale_layout, name)?,
-        bias.view(bias_layout, name)?,
+        src.operand(layout, name)?,
+        scale.operand(scale_layout, name)?,
+        bias.operand(bias_layout, name)?,
     ];
-    same_shape(name, kind, inputs, src, layout)
+    same_shape(name, kind, &inputs, src, layout)
 }
 
 macro_rules! rope {
@@ -84,15 +75,14 @@ macro_rules! rope {
             sin_layout: &Layout,
         ) -> Output {
             let name = stringify!($function);
-            let table = |storage: &RocmStorage, its_layout| {
-                angles(storage.view(its_layout, name)?, layout, $time)
-            };
+            let of_cos = Angles::new(cos_layout, layout, $time)?;
+            let of_sin = Angles::new(sin_layout, layout, $time)?;
             let inputs = [
-                src.view(layout, name)?,
-                table(cos, cos_layout)?,
-                table(sin, sin_layout)?,
+                src.operand(layout, name)?,
+                of_cos.of(cos.operand(cos_layout, name)?),
+                of_sin.of(sin.operand(sin_layout, name)?),
             ];
-            same_shape(name, Kind::Rope($pairs), inputs, src, layout)
+            same_shape(name, Kind::Rope($pairs), &inputs, src, layout)
         }
     };
 }
@@ -101,35 +91,55 @@ rope!(rope, Rope::NeoX, time = 2);
 rope!(rope_i, Rope::Interleaved, time = 2);
 rope!(rope_thd, Rope::NeoX, time = 1);
 
-/// Spreads a table, (time, pair) or (batch, time, pair), over heads whose time is dimension `time`.
-fn angles(table: View, heads: &Layout, time: usize) -> Result<View> {
-    let dims: [usize; 4] = heads.shape().dims4()?.into();
-    let table = if table.rank() == 2 {
-        table.repeated(0, dims[0])
-    } else {
-        table
-    };
-    if table.rank() != 3 || table.dims[1] < dims[time] {
-        crate::bail!(
-            "rope: a table of shape {:?} does not fit heads of shape {dims:?}",
-            table.dims
-        )
-    }
-    Ok(table
-        .narrowed(1, 0, dims[time])
-        .repeated(3 - time, dims[3 - time]))
+/// How a table, (time, pair) or (batch, time, pair), is spread over heads.
+struct Angles {
+    dims: [usize; 4],
+    strides: [usize; 4],
 }
 
-fn same_shape<const N: usize>(
+impl Angles {
+    /// `time` is the dimension of `heads` that counts positions.
+    #[inline]
+    fn new(table: &Layout, heads: &Layout, time: usize) -> Result<Self> {
+        let mut dims: [usize; 4] = heads.shape().dims4()?.into();
+        let mut strides = [0; 4];
+        match (table.dims(), table.stride()) {
+            (&[positions, pairs], &[outer, inner]) if positions >= dims[time] => {
+                (dims[3], strides[time], strides[3]) = (pairs, outer, inner);
+            }
+            (&[batch, positions, pairs], &[by_batch, outer, inner]) if positions >= dims[time] => {
+                (dims[0], dims[3]) = (batch, pairs);
+                (strides[0], strides[time], strides[3]) = (by_batch, outer, inner);
+            }
+            (table, _) => {
+                crate::bail!(
+                    "rope: a table of shape {table:?} does not fit heads of shape {dims:?}"
+                )
+            }
+        }
+        Ok(Self { dims, strides })
+    }
+
+    #[inline]
+    fn of<'a>(&'a self, table: Operand<'a>) -> Operand<'a> {
+        Operand {
+            dims: &self.dims,
+            strides: Some(&self.strides),
+            ..table
+        }
+    }
+}
+
+fn same_shape(
     name: &'static str,
     kind: Kind,
-    inputs: [View; N],
+    inputs: &[Operand],
     src: &RocmStorage,
     layout: &Layout,
 ) -> Output {
     Ok((
         src.device
-            .produce(name, kind, inputs, src.dtype, layout.dims())?,
+            .produce(name, &kind, inputs, src.dtype, layout.dims())?,
         layout.shape().clone(),
     ))
 }

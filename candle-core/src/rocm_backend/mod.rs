@@ -3,12 +3,18 @@
 
 #[doc(hidden)]
 pub mod attention;
+mod backend_device;
 mod conv;
 mod custom;
+mod custom_op;
 mod device;
+mod display;
 mod dtype;
+mod experts;
 #[doc(hidden)]
 pub mod fused;
+mod gguf_index;
+mod held;
 mod ops;
 mod quantized;
 mod quantized_file;
@@ -18,16 +24,18 @@ mod storage;
 
 pub(crate) use conv::{grouped_conv1d, grouped_conv2d, grouped_conv_transpose1d};
 pub use custom::{KernelArg, LaunchBuilder, RocmFunc};
+pub(crate) use custom_op::{custom_op, inplace_custom_op, mark_updated};
 pub use device::{DeviceId, RocmDevice};
+pub(crate) use display::{failure_in_debug, failure_of};
+pub(crate) use experts::indexed_moe_forward;
 pub use quantized::QRocmStorage;
 pub(crate) use quantized::{on_host, qtensor_from_bytes};
 pub(crate) use quantized_file::{read_ggml_tensor, read_gguf_tensor, read_tensor};
-pub(crate) use quantized_ops::indexed_moe_forward;
-pub use rocm_backend::{Error as RocmError, KernelSource, LaunchConfig, MemoryUse};
+pub use rocm_backend::{Counters, Error as RocmError, KernelSource, LaunchConfig, MemoryUse};
 pub use slice::RocmSlice;
 pub use storage::RocmStorage;
 
 /// Whether ROCm is installed and lists a GPU.
 pub(crate) fn is_available() -> bool {
-    rocm_backend::has_gpu()
+    rocm_backend::probe::has_gpu()
 }

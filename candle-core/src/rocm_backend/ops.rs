@@ -7,7 +7,9 @@ use crate::conv::{ParamsConv1D, ParamsConv2D, ParamsConvTranspose1D, ParamsConvT
 use crate::op::{BinaryOpT, CmpOp, ReduceOp, UnaryOpT};
 use crate::scalar::Scalar;
 use crate::{CpuStorage, DType, Error, Layout, Result};
-use rocm_backend::{Binary, Compare, Dims, Indexing, Kind, Reduction, Resampling, Unary, View};
+use rocm_backend::{
+    Binary, Compare, Dims, Indexing, Kind, Operand, Reduction, Resampling, Unary, View,
+};
 
 impl RocmStorage {
     pub(super) fn unary(
@@ -17,28 +19,28 @@ impl RocmStorage {
         parameters: [f64; 2],
         layout: &Layout,
     ) -> Result<Self> {
-        let src = self.view(layout, name)?;
+        let src = self.operand(layout, name)?;
         let kind = match op {
             Unary::Ceil | Unary::Floor | Unary::Round if self.dtype.is_int() => Kind::Copy,
             _ => Kind::Unary(
                 op,
-                parameters.map(|value| dtype::parameter_bits(value, src.dtype)),
+                parameters.map(|value| dtype::parameter_bits(value, src.dtype).into()),
             ),
         };
         self.device
-            .produce(name, kind, [src], self.dtype, layout.dims())
+            .produce(name, &kind, &[src], self.dtype, layout.dims())
     }
 
     fn resample(
         &self,
         name: &'static str,
         op: Resampling,
-        src: View,
+        src: Operand,
         [rows, columns]: [usize; 2],
     ) -> Result<Self> {
         let dims = [src.dims[0], src.dims[1], rows, columns];
         self.device
-            .produce(name, Kind::Resample(op), [src], self.dtype, &dims)
+            .produce(name, &Kind::Resample(op), &[src], self.dtype, &dims)
     }
 
     fn pool(
@@ -59,25 +61,24 @@ impl RocmStorage {
         self.resample(
             name,
             op(window, stride),
-            self.view(layout, name)?,
+            self.operand(layout, name)?,
             [rows, columns],
         )
     }
 
-    fn nearest(&self, name: &'static str, src: View, size: [usize; 2]) -> Result<Self> {
-        let scales = [0, 1].map(|axis| src.dims[2 + axis] as f64 / size[axis] as f64);
+    fn nearest(&self, name: &'static str, src: Operand, size: [usize; 2]) -> Result<Self> {
+        let scales = [0, 1].map(|axis| (src.dims[2 + axis] as f64 / size[axis] as f64).into());
         self.resample(name, Resampling::Nearest { scales }, src, size)
     }
 
-    fn pick(&self, op: Indexing, layout: &Layout, ids: View, dim: usize) -> Result<Self> {
-        let dims = ids.dims.clone();
-        let inputs = [self.moved_view(layout, op.name())?, ids];
+    fn pick(&self, op: Indexing, layout: &Layout, ids: Operand, dim: usize) -> Result<Self> {
+        let inputs = [self.moved(layout, op.name())?, ids];
         self.device.produce(
             op.name(),
-            Kind::Index { op, dim },
-            inputs,
+            &Kind::Index { op, dim },
+            &inputs,
             self.dtype,
-            &dims,
+            ids.dims,
         )
     }
 
@@ -85,17 +86,22 @@ impl RocmStorage {
         &mut self,
         op: Indexing,
         layout: &Layout,
-        ids: View,
-        src: View,
+        ids: Operand,
+        src: Operand,
         dim: usize,
     ) -> Result<()> {
-        let dst = self.view(layout, op.name())?;
-        self.device
-            .submit(op.name(), Kind::Index { op, dim }, [src, ids], dst)
+        let dst = self.operand(layout, op.name())?;
+        self.write(op.name(), &Kind::Index { op, dim }, &[src, ids], dst)
     }
 
     /// One-dimensional ids, repeated so that they run along `dim` of `dims`.
-    fn ids_along(&self, op: Indexing, layout: &Layout, dims: &[usize], dim: usize) -> Result<View> {
+    fn ids_along(
+        &self,
+        op: Indexing,
+        layout: &Layout,
+        dims: &[usize],
+        dim: usize,
+    ) -> Result<View<'_>> {
         layout.shape().dims1()?;
         if dim >= dims.len() {
             return Err(Error::DimOutOfRange {
@@ -114,9 +120,9 @@ impl RocmStorage {
     }
 
     fn to_contiguous(&self, layout: &Layout) -> Result<Self> {
-        let src = self.moved_view(layout, "copy")?;
+        let src = self.moved(layout, "copy")?;
         self.device
-            .produce("copy", Kind::Copy, [src], self.dtype, layout.dims())
+            .produce("copy", &Kind::Copy, &[src], self.dtype, layout.dims())
     }
 }
 
@@ -199,20 +205,23 @@ impl BackendStorage for RocmStorage {
             name => return Err(unknown(name)),
         };
         let inputs = [
-            self.view(lhs_layout, B::NAME)?,
-            rhs.view(rhs_layout, B::NAME)?,
+            self.operand(lhs_layout, B::NAME)?,
+            rhs.operand(rhs_layout, B::NAME)?,
         ];
         self.device.produce(
             B::NAME,
-            Kind::Binary(op),
-            inputs,
+            &Kind::Binary(op),
+            &inputs,
             self.dtype,
             lhs_layout.dims(),
         )
     }
 
     fn cmp(&self, op: CmpOp, rhs: &Self, lhs_layout: &Layout, rhs_layout: &Layout) -> Result<Self> {
-        let (lhs, rhs) = (self.view(lhs_layout, "cmp")?, rhs.view(rhs_layout, "cmp")?);
+        let (lhs, rhs) = (
+            self.operand(lhs_layout, "cmp")?,
+            rhs.operand(rhs_layout, "cmp")?,
+        );
         let (op, inputs) = match op {
             CmpOp::Eq => (Compare::Eq, [lhs, rhs]),
             CmpOp::Ne => (Compare::Ne, [lhs, rhs]),
@@ -223,17 +232,17 @@ impl BackendStorage for RocmStorage {
         };
         self.device.produce(
             "cmp",
-            Kind::Compare(op),
-            inputs,
+            &Kind::Compare(op),
+            &inputs,
             DType::U8,
             lhs_layout.dims(),
         )
     }
 
     fn to_dtype(&self, layout: &Layout, dtype: DType) -> Result<Self> {
-        let src = self.view(layout, "to_dtype")?;
+        let src = self.operand(layout, "to_dtype")?;
         self.device
-            .produce("to_dtype", Kind::Cast, [src], dtype, layout.dims())
+            .produce("to_dtype", &Kind::Cast, &[src], dtype, layout.dims())
     }
 
     fn where_cond(
@@ -246,12 +255,12 @@ impl BackendStorage for RocmStorage {
     ) -> Result<Self> {
         let name = "where-cond";
         let inputs = [
-            self.view(layout, name)?,
-            yes.view(yes_layout, name)?,
-            no.view(no_layout, name)?,
+            self.operand(layout, name)?,
+            yes.operand(yes_layout, name)?,
+            no.operand(no_layout, name)?,
         ];
         self.device
-            .produce(name, Kind::Select, inputs, yes.dtype, layout.dims())
+            .produce(name, &Kind::Select, &inputs, yes.dtype, layout.dims())
     }
 
     fn reduce_op(&self, op: ReduceOp, layout: &Layout, reduced: &[usize]) -> Result<Self> {
@@ -264,9 +273,9 @@ impl BackendStorage for RocmStorage {
         };
         let kept = |(dim, &size): (usize, &usize)| if reduced.contains(&dim) { 1 } else { size };
         let dims: Dims = layout.dims().iter().enumerate().map(kept).collect();
-        let src = self.view(layout, op.name())?;
+        let src = self.operand(layout, op.name())?;
         self.device
-            .produce(op.name(), Kind::Reduce(reduction), [src], dtype, &dims)
+            .produce(op.name(), &Kind::Reduce(reduction), &[src], dtype, &dims)
     }
 
     fn conv1d(
@@ -332,13 +341,14 @@ impl BackendStorage for RocmStorage {
     fn upsample_nearest1d(&self, layout: &Layout, length: usize) -> Result<Self> {
         let name = "upsample-nearest1d";
         layout.shape().dims3()?;
-        self.nearest(name, self.view(layout, name)?.repeated(2, 1), [1, length])
+        let src = self.view(layout, name)?.repeated(2, 1);
+        self.nearest(name, src.operand(), [1, length])
     }
 
     fn upsample_nearest2d(&self, layout: &Layout, rows: usize, columns: usize) -> Result<Self> {
         let name = "upsample-nearest2d";
         layout.shape().dims4()?;
-        self.nearest(name, self.view(layout, name)?, [rows, columns])
+        self.nearest(name, self.operand(layout, name)?, [rows, columns])
     }
 
     fn upsample_bilinear2d(
@@ -366,15 +376,15 @@ impl BackendStorage for RocmStorage {
             scale(width, columns, column_factor),
         ];
         let op = Resampling::Bilinear {
-            scales,
+            scales: scales.map(Into::into),
             align_corners,
         };
-        self.resample(name, op, self.view(layout, name)?, [rows, columns])
+        self.resample(name, op, self.operand(layout, name)?, [rows, columns])
     }
 
     fn gather(&self, layout: &Layout, ids: &Self, ids_layout: &Layout, dim: usize) -> Result<Self> {
         let op = Indexing::Gather;
-        self.pick(op, layout, ids.view(ids_layout, op.name())?, dim)
+        self.pick(op, layout, ids.operand(ids_layout, op.name())?, dim)
     }
 
     fn index_select(
@@ -385,12 +395,8 @@ impl BackendStorage for RocmStorage {
         dim: usize,
     ) -> Result<Self> {
         let op = Indexing::IndexSelect;
-        self.pick(
-            op,
-            layout,
-            ids.ids_along(op, ids_layout, layout.dims(), dim)?,
-            dim,
-        )
+        let ids = ids.ids_along(op, ids_layout, layout.dims(), dim)?;
+        self.pick(op, layout, ids.operand(), dim)
     }
 
     fn scatter_set(
@@ -406,8 +412,8 @@ impl BackendStorage for RocmStorage {
         self.place(
             op,
             layout,
-            ids.view(ids_layout, op.name())?,
-            src.view(src_layout, op.name())?,
+            ids.operand(ids_layout, op.name())?,
+            src.operand(src_layout, op.name())?,
             dim,
         )
     }
@@ -425,8 +431,8 @@ impl BackendStorage for RocmStorage {
         self.place(
             op,
             layout,
-            ids.view(ids_layout, op.name())?,
-            src.view(src_layout, op.name())?,
+            ids.operand(ids_layout, op.name())?,
+            src.operand(src_layout, op.name())?,
             dim,
         )
     }
@@ -442,9 +448,15 @@ impl BackendStorage for RocmStorage {
     ) -> Result<Self> {
         let op = Indexing::IndexAdd;
         let ids = ids.ids_along(op, ids_layout, src_layout.dims(), dim)?;
-        let src = src.view(src_layout, op.name())?;
+        let src = src.operand(src_layout, op.name())?;
         let mut sums = self.to_contiguous(layout)?;
-        sums.place(op, &Layout::contiguous(layout.shape()), ids, src, dim)?;
+        sums.place(
+            op,
+            &Layout::contiguous(layout.shape()),
+            ids.operand(),
+            src,
+            dim,
+        )?;
         Ok(sums)
     }
 
@@ -459,23 +471,22 @@ impl BackendStorage for RocmStorage {
         let with_batch =
             |matrix: [usize; 2]| -> Dims { batch.iter().copied().chain(matrix).collect() };
         let (lhs, rhs_view) = (
-            self.view(lhs_layout, "matmul")?,
-            rhs.view(rhs_layout, "matmul")?,
+            self.operand(lhs_layout, "matmul")?,
+            rhs.operand(rhs_layout, "matmul")?,
         );
         // Candle asks only that the two batches are equally large.
-        let rhs = match with_batch([depth, columns]) {
-            dims if dims == rhs_view.dims => rhs_view,
-            dims => View::contiguous(
-                &rhs.to_contiguous(rhs_layout)?.buffer,
-                rhs_view.dtype,
-                0,
-                &dims,
-            ),
+        let (copy, dims);
+        let rhs = match rhs_view.dims.strip_suffix(&[depth, columns]) == Some(batch) {
+            true => rhs_view,
+            false => {
+                (copy, dims) = (rhs.to_contiguous(rhs_layout)?, with_batch([depth, columns]));
+                Operand::contiguous(&copy.buffer, rhs_view.dtype, &dims)
+            }
         };
         self.device.produce(
             "matmul",
-            Kind::Matmul,
-            [lhs, rhs],
+            &Kind::Matmul,
+            &[lhs, rhs],
             self.dtype,
             &with_batch([rows, columns]),
         )
@@ -483,9 +494,11 @@ impl BackendStorage for RocmStorage {
 
     fn copy_strided_src(&self, dst: &mut Self, dst_offset: usize, layout: &Layout) -> Result<()> {
         let element = dtype::moved_element(dst.dtype, "copy")?;
-        let to = View::contiguous(&dst.buffer, element, dst_offset, layout.dims());
-        dst.device
-            .submit("copy", Kind::Copy, [self.moved_view(layout, "copy")?], to)
+        let to = Operand {
+            offset: dst_offset,
+            ..Operand::contiguous(&dst.buffer, element, layout.dims())
+        };
+        dst.write("copy", &Kind::Copy, &[self.moved(layout, "copy")?], to)
     }
 
     fn copy2d(
@@ -498,21 +511,23 @@ impl BackendStorage for RocmStorage {
         src_offset: usize,
         dst_offset: usize,
     ) -> Result<()> {
-        let view = |storage: &Self, offset, pitch| -> Result<View> {
-            let element = dtype::moved_element(storage.dtype, "copy2d")?;
-            Ok(View::new(
-                &storage.buffer,
-                element,
-                offset,
-                &[rows, columns],
-                &[pitch, 1],
-            ))
+        let (name, dims) = ("copy2d", [rows, columns]);
+        let strides = [[src_pitch, 1], [dst_pitch, 1]];
+        let from = Operand {
+            buffer: &self.buffer,
+            dtype: dtype::moved_element(self.dtype, name)?,
+            offset: src_offset,
+            dims: &dims,
+            strides: Some(&strides[0]),
         };
-        let (from, to) = (
-            view(self, src_offset, src_pitch)?,
-            view(dst, dst_offset, dst_pitch)?,
-        );
-        dst.device.submit("copy2d", Kind::Copy, [from], to)
+        let to = Operand {
+            buffer: &dst.buffer,
+            dtype: dtype::moved_element(dst.dtype, name)?,
+            offset: dst_offset,
+            dims: &dims,
+            strides: Some(&strides[1]),
+        };
+        dst.write(name, &Kind::Copy, &[from], to)
     }
 
     fn const_set(&mut self, value: Scalar, layout: &Layout) -> Result<()> {
@@ -525,11 +540,7 @@ impl BackendStorage for RocmStorage {
             }
             .bt());
         }
-        self.device.submit(
-            op,
-            Kind::Fill(dtype::bits(value)),
-            [],
-            self.view(layout, op)?,
-        )
+        let kind = Kind::Fill(dtype::bits(value).into());
+        self.write(op, &kind, &[], self.operand(layout, op)?)
     }
 }

@@ -3,7 +3,7 @@
 use super::RocmDevice;
 use crate::quantized::{GgmlDType, QStorage, QTensor};
 use crate::{CpuStorage, DType, Device, Result, Shape, Tensor};
-use rocm_backend::{Buffer, DType as Element, Format, Kind, View};
+use rocm_backend::{Buffer, DType as Element, Kind, Output, QuantType, View};
 use std::io::Read;
 
 /// Blocks move in parts of about this size, so that no second copy of a tensor is ever held.
@@ -18,7 +18,7 @@ pub struct QRocmStorage {
 }
 
 pub(super) enum Encoding {
-    Blocks(Format),
+    Blocks(QuantType),
     Floats(DType),
 }
 
@@ -27,18 +27,18 @@ pub(super) fn encoding(dtype: GgmlDType) -> Encoding {
         GgmlDType::F32 => return Encoding::Floats(DType::F32),
         GgmlDType::F16 => return Encoding::Floats(DType::F16),
         GgmlDType::BF16 => return Encoding::Floats(DType::BF16),
-        GgmlDType::Q4_0 => Format::Q4_0,
-        GgmlDType::Q4_1 => Format::Q4_1,
-        GgmlDType::Q5_0 => Format::Q5_0,
-        GgmlDType::Q5_1 => Format::Q5_1,
-        GgmlDType::Q8_0 => Format::Q8_0,
-        GgmlDType::Q8_1 => Format::Q8_1,
-        GgmlDType::Q2K => Format::Q2K,
-        GgmlDType::Q3K => Format::Q3K,
-        GgmlDType::Q4K => Format::Q4K,
-        GgmlDType::Q5K => Format::Q5K,
-        GgmlDType::Q6K => Format::Q6K,
-        GgmlDType::Q8K => Format::Q8K,
+        GgmlDType::Q4_0 => QuantType::Q4_0,
+        GgmlDType::Q4_1 => QuantType::Q4_1,
+        GgmlDType::Q5_0 => QuantType::Q5_0,
+        GgmlDType::Q5_1 => QuantType::Q5_1,
+        GgmlDType::Q8_0 => QuantType::Q8_0,
+        GgmlDType::Q8_1 => QuantType::Q8_1,
+        GgmlDType::Q2K => QuantType::Q2K,
+        GgmlDType::Q3K => QuantType::Q3K,
+        GgmlDType::Q4K => QuantType::Q4K,
+        GgmlDType::Q5K => QuantType::Q5K,
+        GgmlDType::Q6K => QuantType::Q6K,
+        GgmlDType::Q8K => QuantType::Q8K,
     })
 }
 
@@ -104,12 +104,17 @@ impl QRocmStorage {
         for (offset, bytes) in storage.parts() {
             part.resize(bytes, 0);
             reader.read_exact(&mut part)?;
-            if let Encoding::Blocks(format) = encoding(dtype) {
-                bound = bound.max(format.weight_bound(&part));
+            if let Encoding::Blocks(quant) = encoding(dtype) {
+                bound = bound.max(quant.weight_bound(&part));
             }
             let staged = device.backend().upload(&part)?;
             for (in_part, stored) in storage.places(&staged, offset) {
-                device.submit("load", Kind::Copy, [in_part], stored)?;
+                device.backend().submit(
+                    "load",
+                    &Kind::Copy,
+                    &[in_part.operand()],
+                    Output::New(stored.operand()),
+                )?;
             }
             // So that the next part can take this one's memory.
             device.flush()?;
@@ -124,7 +129,12 @@ impl QRocmStorage {
         for (offset, bytes) in self.parts() {
             let staged = self.device.backend().buffer(bytes);
             for (in_part, stored) in self.places(&staged, offset) {
-                self.device.submit("data", Kind::Copy, [stored], in_part)?;
+                (self.device.backend()).submit(
+                    "data",
+                    &Kind::Copy,
+                    &[stored.operand()],
+                    Output::New(in_part.operand()),
+                )?;
             }
             self.device
                 .backend()
@@ -145,10 +155,10 @@ impl QRocmStorage {
     }
 
     /// Pairs of views: of a part laid out as in a file, and of where that is in the storage.
-    fn places(&self, part: &Buffer, offset: usize) -> Vec<(View, View)> {
+    fn places<'a>(&'a self, part: &'a Buffer, offset: usize) -> Vec<(View<'a>, View<'a>)> {
         let bytes = |buffer, offset| View::contiguous(buffer, Element::U8, offset, &[part.bytes()]);
         match encoding(self.dtype) {
-            Encoding::Blocks(format) => format.field_views(part, &self.buffer, offset).collect(),
+            Encoding::Blocks(quant) => quant.field_views(part, &self.buffer, offset).collect(),
             Encoding::Floats(_) => vec![(bytes(part, 0), bytes(&self.buffer, offset))],
         }
     }

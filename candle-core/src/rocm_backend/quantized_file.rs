@@ -1,20 +1,13 @@
 //! Streams quantized tensors out of GGUF and GGML files, whose headers may be wrong.
 
-use super::quantized::{bytes_of, encoding, Encoding};
-use super::{QRocmStorage, RocmDevice};
+use super::device::RocmDevice;
+use super::gguf_index::{is_lasting, Index};
+use super::quantized::{bytes_of, QRocmStorage};
 use crate::quantized::gguf_file::{Content, TensorInfo};
 use crate::quantized::{GgmlDType, QStorage, QTensor};
 use crate::{Error, Result};
+use rocm_backend::WeightSizes;
 use std::io::{Read, Seek, SeekFrom};
-
-fn size(info: &TensorInfo) -> Option<usize> {
-    bytes_of(info.shape.dims(), info.ggml_dtype)
-}
-
-/// Models dequantize float tensors and drop them, so those do not last.
-fn lasts(info: &TensorInfo) -> bool {
-    matches!(encoding(info.ggml_dtype), Encoding::Blocks(_))
-}
 
 fn naming(name: &str) -> impl FnOnce(Error) -> Error + '_ {
     move |error| error.context(format!("cannot load the tensor {name}"))
@@ -26,8 +19,7 @@ pub fn read_gguf_tensor(
     (name, info): (&str, &TensorInfo),
     reader: &mut (impl Read + Seek),
 ) -> Result<QTensor> {
-    let all: Vec<_> = file.tensor_infos.values().collect();
-    read_tensor(device, info, &all, reader, file.tensor_data_offset).map_err(naming(name))
+    read_tensor(device, info, Some(file), reader, file.tensor_data_offset).map_err(naming(name))
 }
 
 /// From the reader's position, which it leaves after the tensor.
@@ -43,36 +35,38 @@ pub fn read_ggml_tensor(
         shape: dims.into(),
         offset: reader.stream_position()?,
     };
-    let tensor = read_tensor(device, &info, &[], reader, 0).map_err(naming(&name))?;
+    let tensor = read_tensor(device, &info, None, reader, 0).map_err(naming(&name))?;
     Ok((name, tensor))
 }
 
-/// `all` are the file's tensors, if they are known.
+/// `file` is the one that the tensor is in, if that is known.
 pub fn read_tensor(
     device: &RocmDevice,
     info: &TensorInfo,
-    all: &[&TensorInfo],
+    file: Option<&Content>,
     reader: &mut (impl Read + Seek),
     data_offset: u64,
 ) -> Result<QTensor> {
     let (dtype, shape) = (info.ggml_dtype, &info.shape);
-    let Some(bytes) = size(info) else {
+    let Some(bytes) = bytes_of(shape.dims(), dtype) else {
         crate::bail!("the shape {shape:?} cannot be made of {dtype:?} blocks")
     };
     let start = data_offset.saturating_add(info.offset);
-    let left = reader.seek(SeekFrom::End(0))?.saturating_sub(start);
+    let file_bytes = reader.seek(SeekFrom::End(0))?;
+    let left = file_bytes.saturating_sub(start);
     if bytes as u64 > left {
         crate::bail!("the file is truncated: {bytes} bytes should start at {start}, but {left} do")
     }
-    let later = all.iter().filter(|other| other.offset > info.offset);
-    let room = later.map(|other| other.offset - info.offset).min();
+    let index = file.map(|file| (Index::of(file, file_bytes), file));
+    let room = (index.as_ref()).and_then(|(index, file)| index.room_at(file, info.offset));
     if let Some(room) = room.filter(|&room| bytes as u64 > room) {
         crate::bail!("the shape {shape:?} takes {bytes} bytes, but the next tensor is {room} on")
     }
     reader.seek(SeekFrom::Start(start))?;
-    let lasting = all.iter().filter(|other| lasts(info) && lasts(other));
-    let sizes = lasting.filter_map(|other| size(other));
-    let buffer = device.backend().lasting_buffer(bytes, sizes);
+    let unknown = WeightSizes::default();
+    let weights = index.as_ref().filter(|_| is_lasting(info));
+    let buffer = (device.backend())
+        .weight_buffer(bytes, weights.map_or(&unknown, |(index, _)| &index.weights));
     let storage = QRocmStorage::read(device, dtype, buffer, reader)?;
     QTensor::new(QStorage::Rocm(storage), shape)
 }

@@ -1,8 +1,9 @@
 //! The storage type, and the steps that all its ops share.
 
-use super::{dtype, RocmDevice};
+use super::device::RocmDevice;
+use super::dtype;
 use crate::{CpuStorage, DType, Layout, Result};
-use rocm_backend::{Buffer, DType as Element, Kind, Op, View};
+use rocm_backend::{Buffer, DType as Element, Kind, Operand, Output, View};
 
 /// A tensor's elements in an AMD GPU's memory.
 #[derive(Debug)]
@@ -10,9 +11,12 @@ pub struct RocmStorage {
     pub(super) buffer: Buffer,
     pub(super) dtype: DType,
     pub(super) device: RocmDevice,
+    /// Whether a write to it is known to update a tensor, and not to build a new one.
+    pub(super) is_in_tensor: bool,
 }
 
 impl RocmDevice {
+    #[inline]
     pub(super) fn unwritten(
         &self,
         name: &'static str,
@@ -27,66 +31,91 @@ impl RocmDevice {
     }
 
     /// Submits an op whose output is new, contiguous storage.
-    pub(super) fn produce<const N: usize>(
+    #[inline]
+    pub(super) fn produce(
         &self,
         name: &'static str,
-        kind: Kind,
-        inputs: [View; N],
+        kind: &Kind,
+        inputs: &[Operand],
         dtype: DType,
         dims: &[usize],
     ) -> Result<RocmStorage> {
-        let output = self.unwritten(name, dtype, dims)?;
         let element = match kind {
             Kind::Copy | Kind::Fill(_) | Kind::Index { .. } => dtype::moved_element(dtype, name)?,
             _ => dtype::element(dtype, name)?,
         };
-        self.submit(
-            name,
-            kind,
-            inputs,
-            View::contiguous(&output.buffer, element, 0, dims),
-        )?;
-        Ok(output)
-    }
-
-    pub(super) fn submit<const N: usize>(
-        &self,
-        name: &'static str,
-        kind: Kind,
-        inputs: [View; N],
-        output: View,
-    ) -> Result<()> {
-        Ok(self.backend().submit(Op::new(name, kind, inputs, output))?)
+        let buffer = self.backend().produce(name, kind, inputs, element, dims)?;
+        Ok(RocmStorage::new(buffer, dtype, self))
     }
 }
 
 impl RocmStorage {
+    #[inline]
     pub(super) fn new(buffer: Buffer, dtype: DType, device: &RocmDevice) -> Self {
         Self {
             buffer,
             dtype,
             device: device.clone(),
+            is_in_tensor: false,
         }
     }
 
+    /// Submits an op whose output is a view of this storage.
+    pub(super) fn write(
+        &self,
+        name: &'static str,
+        kind: &Kind,
+        inputs: &[Operand],
+        view: Operand,
+    ) -> Result<()> {
+        let output = match self.is_in_tensor {
+            true => Output::Update(view),
+            false => Output::New(view),
+        };
+        Ok(self.device.backend().submit(name, kind, inputs, output)?)
+    }
+
     /// For an op that computes with the elements.
-    pub(super) fn view(&self, layout: &Layout, name: &'static str) -> Result<View> {
-        Ok(self.view_as(dtype::element(self.dtype, name)?, layout))
+    #[inline]
+    pub(super) fn operand<'a>(
+        &'a self,
+        layout: &'a Layout,
+        name: &'static str,
+    ) -> Result<Operand<'a>> {
+        Ok(self.operand_of(dtype::element(self.dtype, name)?, layout))
     }
 
     /// For an op that only moves them.
-    pub(super) fn moved_view(&self, layout: &Layout, name: &'static str) -> Result<View> {
-        Ok(self.view_as(dtype::moved_element(self.dtype, name)?, layout))
+    #[inline]
+    pub(super) fn moved<'a>(
+        &'a self,
+        layout: &'a Layout,
+        name: &'static str,
+    ) -> Result<Operand<'a>> {
+        Ok(self.operand_of(dtype::moved_element(self.dtype, name)?, layout))
     }
 
-    fn view_as(&self, element: Element, layout: &Layout) -> View {
-        View::new(
+    /// For an op that takes the elements in another shape than the tensor's.
+    pub(super) fn view(&self, layout: &Layout, name: &'static str) -> Result<View<'_>> {
+        let (element, offset) = (dtype::element(self.dtype, name)?, layout.start_offset());
+        Ok(View::new(
             &self.buffer,
             element,
-            layout.start_offset(),
+            offset,
             layout.dims(),
             layout.stride(),
-        )
+        ))
+    }
+
+    #[inline]
+    fn operand_of<'a>(&'a self, element: Element, layout: &'a Layout) -> Operand<'a> {
+        Operand {
+            buffer: &self.buffer,
+            dtype: element,
+            offset: layout.start_offset(),
+            dims: layout.dims(),
+            strides: Some(layout.stride()),
+        }
     }
 
     pub(super) fn download(&self) -> Result<CpuStorage> {
@@ -101,8 +130,8 @@ impl RocmStorage {
             return device.storage_from_cpu_storage(&self.download()?);
         }
         let bytes = [self.buffer.bytes()];
-        let src = View::contiguous(&self.buffer, Element::U8, 0, &bytes);
-        let copy = device.produce("copy", Kind::Copy, [src], DType::U8, &bytes)?;
+        let src = Operand::contiguous(&self.buffer, Element::U8, &bytes);
+        let copy = device.produce("copy", &Kind::Copy, &[src], DType::U8, &bytes)?;
         Ok(Self {
             dtype: self.dtype,
             ..copy
@@ -118,8 +147,8 @@ impl RocmStorage {
         let kind = Kind::ArgSort {
             descending: !ascending,
         };
-        let src = self.view(layout, "argsort")?;
+        let src = self.operand(layout, "argsort")?;
         self.device
-            .produce("argsort", kind, [src], DType::U32, layout.dims())
+            .produce("argsort", &kind, &[src], DType::U32, layout.dims())
     }
 }

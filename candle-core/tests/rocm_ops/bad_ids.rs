@@ -6,7 +6,7 @@ use test_support::judge::{elements, equal};
 use test_support::*;
 
 #[test]
-fn reported_once_at_the_next_wait() {
+fn reported_by_the_next_wait_and_by_every_read() {
     let device = own_gpu();
     let ops = [
         "index_select",
@@ -56,6 +56,10 @@ fn reported_once_at_the_next_wait() {
             "the error does not name the op: {message}"
         );
 
+        ensure!(
+            result.to_vec2::<f32>().is_err(),
+            "a second read gave numbers"
+        );
         device.synchronize()?;
         ensure!(
             elements::<f32>(&source)? == vec![1.; 3 * width],

@@ -21,7 +21,7 @@ fn check(weights: &Weights, x: &Tensor, wide: &Tensor) -> Result<()> {
     // A device counts its own calls to rocBLAS.
     let device = own_gpu();
     let got = layer(weights, &device)?.forward(&x.to_device(&device)?)?;
-    let used_blas = device.as_rocm_device()?.backend().counters().blas_calls > 0;
+    let used_blas = device.as_rocm_device()?.counters().blas_calls > 0;
     let rows = wide.flatten_to(x.rank() - 2)?;
     let rounding = weights.rounding(rows.dim(0)? <= MOST_ROWS_AS_BYTES, used_blas);
     let dims = [&x.dims()[..x.rank() - 1], &[weights.wide.dim(0)?]].concat();

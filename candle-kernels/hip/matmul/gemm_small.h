@@ -4,7 +4,6 @@
 
 #include "matmul/block_gemm.h"
 #include "matmul/epilogue.h"
-#include "prelude/two_blocks.h"
 
 template <class T> constexpr u32 GEMM_SMALL_K = BLOCK / WAVE *SLICE<T>;
 

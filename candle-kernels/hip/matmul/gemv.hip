@@ -5,7 +5,6 @@
 #include "prelude/dot.h"
 #include "prelude/group.h"
 #include "prelude/load_once.h"
-#include "prelude/two_blocks.h"
 
 template <Gemv FORM> constexpr bool VECTORIZED = FORM != Gemv::Strided1 &&FORM != Gemv::Strided8;
 template <Gemv FORM>

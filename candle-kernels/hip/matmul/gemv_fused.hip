@@ -7,7 +7,6 @@
 #include "matmul/epilogue.h"
 #include "prelude/group.h"
 #include "prelude/sized_shared.h"
-#include "prelude/two_blocks.h"
 #include "quant/q8_block.h"
 
 // A unit of weights, with the form that the row takes for it.

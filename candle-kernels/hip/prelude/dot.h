@@ -2,21 +2,7 @@
 
 #include "prelude/vector.h"
 
-// Of four signed bytes.
-DEVICE i32 dot_bytes(u32 a, u32 b, i32 sum) {
-#if defined(__CUDACC__)
-  return __dp4a(i32(a), i32(b), sum);
-#elif __has_builtin(__builtin_amdgcn_sudot4)
-  return __builtin_amdgcn_sudot4(true, a, true, b, sum, false);
-#elif __has_builtin(__builtin_amdgcn_sdot4)
-  return __builtin_amdgcn_sdot4(a, b, sum, false);
-#else
-  UNROLL
-  for (u32 shift = 0; shift < 32; shift += 8)
-    sum += (i32(a << shift) >> 24) * (i32(b << shift) >> 24);
-  return sum;
-#endif
-}
+#include "prelude/isa/dot_bytes.h"
 
 template <class T, u32 N> DEVICE Wide<T> dot(Vector<T, N> a, Vector<T, N> b, Wide<T> sum) {
 // CDNA's instruction flushes subnormal halves to zero.

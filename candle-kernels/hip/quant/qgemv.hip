@@ -3,7 +3,6 @@
 
 #include "matmul/grouped.h"
 #include "prelude/group.h"
-#include "prelude/two_blocks.h"
 #include "quant/q8_block.h"
 
 // A run of threads shares a few columns, a unit each. A row's sums do not depend on M.

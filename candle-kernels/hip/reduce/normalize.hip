@@ -83,7 +83,9 @@ DEVICE void normalize_rows(const NormalizeArgs &args, u64 block) {
     row.for_each([&](P x, u32 at) {
       // A norm that was fused from its decomposed form has no weights.
       P scale = args.scale ? P::load(typed<T>(args.scale) + at) : P::rounded([](u32) { return 1; });
-      P bias = CENTRED && args.bias ? P::load(typed<T>(args.bias) + at) : P{};
+      // Adding -0 changes nothing, where +0 would change the sign of a zero.
+      P bias = CENTRED && args.bias ? P::load(typed<T>(args.bias) + at)
+                                    : P::rounded([](u32) { return -W(0); });
       P::rounded([&](u32 j) {
         W unit = (x.wide(j) - mean) * shrink;
         return CENTRED ? fma(unit, scale.wide(j), bias.wide(j)) : unit * scale.wide(j);

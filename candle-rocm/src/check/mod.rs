@@ -42,8 +42,9 @@ pub fn run(options: &Options) -> Result<()> {
     for (check, number) in checks.iter().zip(1..) {
         write!(out, "[{number:>2}/{}] {:<24}", checks.len(), check.name)?;
         // Otherwise fused kernels would stand in for some of those that are to be checked.
-        let backend = device.as_rocm_device()?.backend();
-        backend.set_fusion(check.name.starts_with("fused"));
+        device
+            .as_rocm_device()?
+            .set_fusion(check.name.starts_with("fused"));
         let mut failures = Vec::new();
         for &dtype in check.dtypes {
             write!(out, " {}", dtype.as_str())?;

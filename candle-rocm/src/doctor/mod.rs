@@ -4,7 +4,7 @@ pub mod trial;
 
 use crate::privacy::anonymous;
 use anyhow::{ensure, Result};
-use rocm_backend::survey::{self, Problem};
+use rocm_backend::probe::{self, Problem};
 use rocm_backend::GpuInfo;
 use serde::Serialize;
 use std::io::{self, Write};
@@ -85,7 +85,7 @@ impl Findings {
             version: env!("CARGO_PKG_VERSION"),
             system: system(),
             libraries: Vec::new(),
-            embedded_targets: survey::embedded_targets(),
+            embedded_targets: probe::embedded_targets(),
             gpus: Vec::new(),
             problems: Vec::new(),
         };
@@ -96,9 +96,9 @@ impl Findings {
         )?;
         findings.find_libraries();
         findings.write_software(out)?;
-        match survey::gpus() {
+        match probe::gpus() {
             Ok(gpus) => {
-                survey::override_problem()
+                probe::override_problem()
                     .into_iter()
                     .for_each(|problem| findings.note(problem));
                 for info in gpus {
@@ -106,7 +106,7 @@ impl Findings {
                 }
             }
             Err(error) => {
-                survey::why_no_gpu()
+                probe::why_no_gpu()
                     .into_iter()
                     .for_each(|problem| findings.note(problem));
                 if findings.problems.is_empty() {
@@ -130,17 +130,17 @@ impl Findings {
         let libraries = [
             (
                 "HIP",
-                survey::hip(),
+                probe::hip(),
                 "install ROCm 6.2 or later, or set ROCM_PATH to its folder",
             ),
             (
                 "hiprtc",
-                survey::hiprtc(),
+                probe::hiprtc(),
                 "install it, or do without custom kernels and GPUs that have no embedded kernels",
             ),
             (
                 "rocBLAS",
-                survey::rocblas(),
+                probe::rocblas(),
                 "install it for the fastest products; Candle's own kernels serve meanwhile",
             ),
         ];
@@ -183,7 +183,7 @@ impl Findings {
     fn try_gpu(&mut self, info: GpuInfo, limit: Duration, out: &mut dyn Write) -> Result<()> {
         let either = |which, yes, no| if which { yes } else { no };
         let ordinal = self.gpus.len();
-        let best = survey::best_ordinal().is_ok_and(|best| best == ordinal);
+        let best = probe::best_ordinal().is_ok_and(|best| best == ordinal);
         // On RDNA, whose waves have 32 lanes, HIP counts pairs of compute units.
         let is_rdna = info.target.starts_with("gfx1") && info.wave_size == 32;
         let compute_units = info.compute_units * if is_rdna { 2 } else { 1 };
@@ -198,7 +198,7 @@ impl Findings {
             info.memory as f64 / f64::from(1 << 30)
         )?;
         let trial = trial::of(ordinal, &info, limit)?;
-        let kernels_embedded = survey::has_embedded_kernels(&info.target);
+        let kernels_embedded = probe::has_embedded_kernels(&info.target);
         let matmul = either(
             trial.rocblas,
             "matmul by rocBLAS; ",

@@ -3,7 +3,7 @@
 use crate::child::{self, Line};
 use anyhow::{ensure, Result};
 use candle_core::{DType, Device, Tensor};
-use rocm_backend::survey::{self, Problem};
+use rocm_backend::probe::{self, Problem};
 use rocm_backend::GpuInfo;
 use std::time::Duration;
 
@@ -67,7 +67,7 @@ pub fn of(ordinal: usize, gpu: &GpuInfo, limit: Duration) -> Result<Trial> {
              Candle's own kernels serve",
         )),
         _ if !usable => Some(("failed as its process ended", driver)),
-        _ if !rocblas && survey::rocblas_serves(gpu) => Some((
+        _ if !rocblas && probe::rocblas_serves(gpu) => Some((
             "is not served by rocBLAS",
             "install rocBLAS and hipBLASLt again; Candle's own kernels serve meanwhile",
         )),
@@ -90,13 +90,15 @@ pub fn run(options: &Options) -> Result<()> {
     ensure!(columns == [[1, 3], [2, 4]], "a transpose gave {columns:?}");
     println!("{RAN_A_KERNEL}");
 
-    let backend = device.as_rocm_device()?.backend();
-    if survey::rocblas_serves(backend.info()) {
+    if probe::gpus()?
+        .get(options.ordinal)
+        .is_some_and(probe::rocblas_serves)
+    {
         let dtypes = [DType::F32, DType::F16];
         for dtype in dtypes {
             multiply(dtype, &device)?;
         }
-        if backend.counters().blas_calls >= dtypes.len() as u64 {
+        if device.as_rocm_device()?.counters().blas_calls >= dtypes.len() as u64 {
             println!("{USED_ROCBLAS}");
         }
     }

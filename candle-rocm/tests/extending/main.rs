@@ -12,6 +12,7 @@ mod launches;
 
 use candle_core::rocm_backend::{KernelSource, LaunchConfig, RocmSlice};
 use candle_core::{DType, Device, Result, Storage, Tensor, WithDType};
+use rocm_backend::probe;
 
 fn blocks(count: u32, threads: u32) -> LaunchConfig {
     LaunchConfig {
@@ -57,7 +58,7 @@ fn the_hip_library_example() -> anyhow::Result<()> {
 fn the_rocblas_example_runs_or_says_that_rocblas_cannot() -> Result<()> {
     let device = Device::best_rocm()?;
     let target = device.as_rocm_device()?.arch();
-    if rocm_backend::survey::rocblas_serves(device.as_rocm_device()?.backend().info()) {
+    if probe::rocblas_serves(&probe::gpus()?[probe::best_ordinal()?]) {
         return rocblas::main();
     }
     let message = rocblas::main().unwrap_err().to_string();

@@ -2,13 +2,14 @@
 
 extern crate candle as candle_core;
 
+mod bits;
 mod models;
 mod patterns;
+mod pending;
 mod products;
 mod programs;
 mod reference;
 mod scene;
-mod window;
 
 use anyhow::{ensure, Result};
 use candle_core::{DType, Device, Tensor};
@@ -18,13 +19,13 @@ const FLOATS: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
 
 fn device(fuses: bool) -> Device {
     let device = test_support::own_gpu();
-    device.as_rocm_device().unwrap().backend().set_fusion(fuses);
+    device.as_rocm_device().unwrap().set_fusion(fuses);
     device
 }
 
 /// Of our kernels and of rocBLAS's. The CPU has none.
 fn launches(device: &Device) -> u64 {
-    let counters = device.as_rocm_device().map(|gpu| gpu.backend().counters());
+    let counters = device.as_rocm_device().map(|gpu| gpu.counters());
     counters.map_or(0, |counters| counters.launches + counters.blas_calls)
 }
 

@@ -81,7 +81,7 @@ fn assert_near(got: &[f64], on_cpu: &[f64], tolerance: f64) {
     }
 }
 
-/// Several layers fill the window several times, so that each meets its edge somewhere else.
+/// Several layers make several stretches, so a cut that spoiled a fusion would show.
 fn assert_few_launches(
     [tolerance, from_cpu]: [f64; 2],
     load: impl Fn(Decoder, &Device) -> Result<Model>,

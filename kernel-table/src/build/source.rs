@@ -20,7 +20,7 @@ pub fn assemble(root: &Path, folder: &str, module: &str) -> Result<String, Strin
     )?;
     text += "#line 1 \"instances\"\n";
     text += &instances(module);
-    // A namespace keeps our names apart from those that hiprtc and nvcc predefine.
+    // A namespace keeps our names apart from those that a compiler predefines.
     Ok(format!(
         "namespace candle {{\n{}}}\n",
         text.replace(INTERFACE, &interface(&text))

@@ -1,18 +1,33 @@
 //! One GPU's compiled sources.
 
-use super::{parameters, KernelSource, NAME};
-use crate::gpu::Gpu;
-use crate::runtime::{hiprtc, Function, Module};
-use crate::{Error, Result};
+use super::parameters;
+use super::source::KernelSource;
+use crate::error::{Error, Result};
+use crate::hip::{hiprtc, Function, Hip, Module};
 use std::collections::HashMap;
 use std::ffi::CString;
 
+/// What errors and the trace call the op.
+pub const NAME: &str = "custom kernel";
+
 #[derive(Clone)]
 pub struct CustomKernel {
-    pub(super) name: String,
-    pub(super) function: Function,
+    pub(crate) name: String,
+    pub(crate) function: Function,
     /// Their sizes, if the code object lists them.
-    pub(super) parameters: Option<Vec<usize>>,
+    parameters: Option<Vec<usize>>,
+}
+
+impl CustomKernel {
+    pub(crate) fn failure(&self, reason: String) -> Error {
+        Error::invalid(NAME, format!("`{}`: {reason}", self.name))
+    }
+
+    /// Takes the arguments' sizes.
+    pub(crate) fn check_arguments(&self, sizes: &[usize]) -> Result<()> {
+        let check = |wanted: &Vec<usize>| parameters::check(wanted, sizes);
+        (self.parameters.as_ref().map_or(Ok(()), check)).map_err(|reason| self.failure(reason))
+    }
 }
 
 struct Loaded {
@@ -26,9 +41,10 @@ struct Loaded {
 pub struct CustomModules(HashMap<String, Vec<Loaded>>);
 
 impl CustomModules {
+    /// `gpu` is the library and the target.
     pub fn kernel(
         &mut self,
-        gpu: &Gpu,
+        gpu: (&'static Hip, &str),
         name: &str,
         module: &str,
         source: &KernelSource,
@@ -67,14 +83,14 @@ impl CustomModules {
     }
 }
 
-fn load(gpu: &Gpu, name: &str, source: &KernelSource) -> Result<Loaded> {
+fn load((hip, target): (&'static Hip, &str), name: &str, source: &KernelSource) -> Result<Loaded> {
     let (text, headers) = (source.program(name), source.all_headers());
     // HIP may keep pointers into the code for as long as the module is loaded.
-    let code = &*hiprtc::compile(gpu.hip, &text, &headers, &gpu.info.target, || ())?.leak();
+    let code = &*hiprtc::compile(hip, &text, &headers, target, || ())?.leak();
     Ok(Loaded {
         source: source.to_static(),
         // SAFETY: hiprtc made the code, and a cached copy has passed its checksum.
-        module: unsafe { Module::load(gpu.hip, code)? },
+        module: unsafe { Module::load(hip, code)? },
         parameters: parameters::by_kernel(code).unwrap_or_default(),
     })
 }

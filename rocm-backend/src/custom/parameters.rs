@@ -1,6 +1,5 @@
 //! Holds a launch's arguments to the kernel's parameters, which HIP takes on trust.
 
-use super::Argument;
 use object::elf::FileHeader64;
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::LittleEndian;
@@ -33,15 +32,12 @@ fn sizes(kernel: &Value) -> Option<Vec<usize>> {
         .collect()
 }
 
-pub fn check(parameters: &[usize], arguments: &[Argument]) -> Result<(), String> {
+pub fn check(parameters: &[usize], arguments: &[usize]) -> Result<(), String> {
     let (wanted, given) = (parameters.len(), arguments.len());
     if wanted != given {
         return Err(format!("it takes {wanted} arguments, but got {given}"));
     }
-    let sizes = parameters
-        .iter()
-        .copied()
-        .zip(arguments.iter().map(Argument::size));
+    let sizes = parameters.iter().zip(arguments);
     match sizes.zip(1..).find(|((wanted, given), _)| wanted != given) {
         Some(((wanted, given), number)) => Err(format!(
             "argument {number} has {given} bytes, but the parameter has {wanted}"

@@ -1,6 +1,6 @@
 //! A caller's source text, and the headers that it may include.
 
-use crate::runtime::hiprtc::Header;
+use crate::hip::hiprtc::Header;
 use std::borrow::Cow;
 use std::path::{Component, Path};
 

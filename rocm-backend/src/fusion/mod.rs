@@ -1,13 +1,21 @@
-//! Fusion: ops wait in a window, where rules rewrite them, and leave it alone or in groups that
-//! share a launch. See docs/fusion.md.
+//! From a thread's ops to plans, with no GPU and no lock. See docs/fusion.md.
+//!
+//! A [`Tape`] records ops, and cuts them into stretches. [`Plan::compile`] turns a stretch into
+//! steps, and the plan then serves every stretch that has the same key and passes its guards.
 
-mod groups;
-mod regions;
-mod rules;
-mod start;
-mod threads;
-mod window;
+mod graph;
+mod horizontal;
+mod linears;
+mod patterns;
+mod plan;
+mod pointwise;
+mod signature;
+mod stretch;
+mod tape;
+#[cfg(test)]
+pub mod tests;
 
-pub use threads::Windows;
-pub use window::Pending;
-use window::Window;
+pub use plan::{BoundPlan, Plan};
+pub use signature::{Call, Signatures};
+pub use stretch::{Key, Stretch};
+pub use tape::{EntryId, Kept, Tape, Tracked};

@@ -3,15 +3,21 @@
 //! All work is on one stream, so a block may be reused as soon as it is returned. Returning one
 //! never calls the driver, so tensors can be dropped anywhere, even as the process exits.
 
-use super::packing::{Packing, ALIGNMENT, LARGEST_SHARED_SEGMENT};
-use crate::{Error, Result};
+use super::free_blocks::{Block, FreeBlocks, Pool};
+use super::packing::{Packing, ALIGNMENT, MAX_SHARED_SEGMENT};
+use crate::error::{Error, Result};
 use candle_kernels::hip::args::Address;
-use std::collections::{BTreeMap, BTreeSet};
 
 /// Blocks up to this size have segments of their own, so that they never pin a large one.
 const SMALL: usize = 1 << 20;
+const MAX_SMALL_SEGMENT: usize = 32 << 20;
 /// The GPU's large page.
 const SEGMENT_UNIT: usize = 2 << 20;
+/// A larger block goes only in a segment of at most this many times its size. It may live long,
+/// and until it is freed nothing of its segment can go back to the driver.
+const MAX_PINNED_RATIO: usize = 4;
+/// How many freed blocks wait to be used again as they are, before they are merged.
+const RECENT_BLOCKS: usize = 32;
 
 /// The driver's side of allocation.
 pub trait DeviceMemory {
@@ -26,7 +32,7 @@ pub trait DeviceMemory {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct MemoryUse {
-    /// Held by live tensors.
+    /// Held by live tensors, or owed to those that the calling thread's pending ops will write.
     pub live: usize,
     /// Taken from the driver: the live bytes and the cache.
     pub reserved: usize,
@@ -34,48 +40,28 @@ pub struct MemoryUse {
     pub peak: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Pool {
-    Small,
-    Large,
-    /// Segments cut to fit several blocks of this size, and no other.
-    Alike(usize),
-    /// Segments that each hold all the weights of a model of this size.
-    Together(usize),
-    /// Segments of exactly one block, which are never reused.
-    Exact,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Block {
-    pub address: Address,
-    size: usize,
-    pool: Pool,
-    segment: Address,
-    segment_size: usize,
-}
-
-impl Block {
-    fn end(&self) -> Address {
-        Address(self.address.0 + self.size as u64)
-    }
-
-    fn is_whole_segment(&self) -> bool {
-        self.size == self.segment_size
-    }
-}
-
 #[derive(Default)]
 pub struct Allocator {
-    free_by_address: BTreeMap<Address, Block>,
-    free_by_size: BTreeSet<(Pool, usize, Address)>,
-    /// Exact segments that wait to go back to the driver.
+    /// The latest last. Each layer of a model asks for what the one before has freed, and finding
+    /// it here costs a tenth of what splitting and merging do.
+    recent: Vec<Block>,
+    free: FreeBlocks,
+    /// Segments that wait to go back to the driver.
     retired: Vec<Block>,
-    /// The bytes in segments that are wholly free.
-    idle: usize,
     idle_limit: usize,
+    small_reserved: usize,
+    /// The size that was last given headroom.
+    growing: usize,
     pub exact: bool,
     pub usage: MemoryUse,
+    /// How often the driver has given a segment.
+    pub driver_allocations: u64,
+}
+
+/// A KV cache that is extended by `cat` is a new, slightly larger tensor for each token. With a
+/// quarter more than it needs, it outgrows its blocks only a logarithmic number of times.
+fn with_headroom(size: usize) -> usize {
+    (size + size / 4).next_multiple_of(ALIGNMENT)
 }
 
 impl Allocator {
@@ -95,7 +81,7 @@ impl Allocator {
     ) -> Result<Block> {
         // Beyond any real memory, and low enough that rounding up cannot overflow.
         let size = bytes.min(isize::MAX as usize);
-        let (pool, size) = match (packing, size.next_multiple_of(ALIGNMENT)) {
+        let (pool, used) = match (packing, size.next_multiple_of(ALIGNMENT)) {
             _ if self.exact => (Pool::Exact, size),
             (Packing::Alone, _) => (Pool::Exact, size),
             (Packing::Alike(_), size) => (Pool::Alike(size), size),
@@ -103,48 +89,36 @@ impl Allocator {
             (Packing::Loose, size @ ..=SMALL) => (Pool::Small, size),
             (Packing::Loose, size) => (Pool::Large, size),
         };
-        let mut block = match self.take_best_fit(pool, size) {
-            Some(block) => block,
-            None => self.grow(pool, size, packing, driver)?,
+        let fitting = used..=with_headroom(used);
+        let fits = |block: &Block| block.pool == pool && fitting.contains(&block.size);
+        let block = match self.recent.iter().rposition(fits) {
+            Some(at) => self.recent.remove(at),
+            None => self.carve(pool, used, packing, driver)?,
         };
-        if block.size > size {
-            let rest = block.size - size;
-            block.size = size;
-            self.list(Block {
-                address: block.end(),
-                size: rest,
-                ..block
-            });
-        }
-        self.usage.live += size;
-        Ok(block)
+        self.usage.live += used;
+        Ok(Block { used, ..block })
     }
 
-    pub fn free(&mut self, mut block: Block) {
-        self.usage.live -= block.size;
-        if block.pool == Pool::Exact {
-            return self.retired.push(block);
+    /// What a buffer of `bytes` adds to [`MemoryUse::live`].
+    pub fn footprint(&self, bytes: usize) -> usize {
+        match self.exact {
+            true => bytes,
+            false => bytes.checked_next_multiple_of(ALIGNMENT).unwrap_or(bytes),
         }
-        let before = self
-            .free_by_address
-            .range(..block.address)
-            .next_back()
-            .map(|(_, b)| *b);
-        if let Some(before) =
-            before.filter(|b| b.segment == block.segment && b.end() == block.address)
-        {
-            self.unlist(before);
-            block = Block {
-                size: before.size + block.size,
-                ..before
-            };
+    }
+
+    pub fn free(&mut self, block: Block) {
+        self.usage.live -= block.used;
+        match block.pool {
+            Pool::Exact => self.retired.push(block),
+            Pool::Alike(_) | Pool::Together(_) => self.free.insert(block),
+            Pool::Small | Pool::Large => {
+                if self.recent.len() == RECENT_BLOCKS {
+                    self.free.insert(self.recent.remove(0));
+                }
+                self.recent.push(block);
+            }
         }
-        let after = self.free_by_address.get(&block.end()).copied();
-        if let Some(after) = after.filter(|after| after.segment == block.segment) {
-            self.unlist(after);
-            block.size += after.size;
-        }
-        self.list(block);
     }
 
     /// Brings the cache within its bound.
@@ -152,100 +126,129 @@ impl Allocator {
         self.trim_to(self.idle_limit, driver)
     }
 
-    /// The smallest segments go first: a large one can stand in for them, but not the reverse.
     pub fn trim_to(&mut self, idle_limit: usize, driver: &impl DeviceMemory) -> Result<()> {
-        while self.idle > idle_limit {
-            let mut blocks = self
-                .free_by_size
-                .iter()
-                .map(|(.., at)| self.free_by_address[at]);
-            let Some(segment) = blocks.find(Block::is_whole_segment) else {
-                break;
-            };
-            self.unlist(segment);
-            self.retired.push(segment);
+        // Recent blocks go last: they are the likeliest to be wanted, and show which tensors grow.
+        while self.free.idle + self.recent.iter().map(|block| block.size).sum::<usize>()
+            > idle_limit
+        {
+            match self.free.take_idle_segment() {
+                Some(segment) => self.retired.push(segment),
+                None => self.merge_recent(),
+            }
         }
         while let Some(segment) = self.retired.pop() {
             self.usage.reserved -= segment.size;
+            if segment.pool == Pool::Small {
+                self.small_reserved -= segment.size;
+            }
             driver.release(segment.address)?;
         }
         Ok(())
     }
 
-    fn take_best_fit(&mut self, pool: Pool, size: usize) -> Option<Block> {
-        let (found, _, address) = self.free_by_size.range((pool, size, Address(0))..).next()?;
-        let block = (*found == pool).then(|| self.free_by_address[address])?;
-        self.unlist(block);
-        Some(block)
+    fn merge_recent(&mut self) {
+        self.recent
+            .drain(..)
+            .for_each(|block| self.free.insert(block));
     }
 
-    fn grow(
+    /// Whether a block that is only a little too small has just been freed.
+    fn is_growing(&mut self, used: usize) -> bool {
+        let is_outgrown = |block: &Block| (used - used / 16..used).contains(&block.size);
+        if self.recent.iter().any(is_outgrown) {
+            self.growing = used;
+        }
+        self.growing == used
+    }
+
+    #[inline(never)]
+    fn carve(
         &mut self,
         pool: Pool,
-        asked: usize,
+        used: usize,
         packing: Packing,
         driver: &impl DeviceMemory,
     ) -> Result<Block> {
-        let holding = |blocks: usize| (blocks * asked).next_multiple_of(SEGMENT_UNIT);
-        let least = if pool == Pool::Exact {
-            asked
-        } else {
-            holding(1)
+        let size = match pool {
+            Pool::Small | Pool::Large if self.is_growing(used) => with_headroom(used),
+            _ => used,
+        };
+        let max_segment = match pool {
+            Pool::Large => size.saturating_mul(MAX_PINNED_RATIO),
+            _ => usize::MAX,
+        };
+        let found = (self.free.take_best_fit(pool, size, max_segment)).or_else(|| {
+            self.merge_recent();
+            self.free.take_best_fit(pool, size, max_segment)
+        });
+        let mut block = match found {
+            Some(block) => block,
+            None => self.grow(pool, [used, size], packing, driver)?,
+        };
+        if block.size > size {
+            let rest = std::mem::replace(&mut block.size, size) - size;
+            self.free.insert(Block {
+                address: block.end(),
+                size: rest,
+                ..block
+            });
+        }
+        Ok(block)
+    }
+
+    /// A new segment for `wanted` bytes, or if memory is short anything that holds `asked`.
+    fn grow(
+        &mut self,
+        pool: Pool,
+        [asked, wanted]: [usize; 2],
+        packing: Packing,
+        driver: &impl DeviceMemory,
+    ) -> Result<Block> {
+        let rounded = |bytes: usize| match pool {
+            Pool::Exact => bytes,
+            _ => bytes.next_multiple_of(SEGMENT_UNIT),
         };
         let mut size = match (pool, packing) {
             // The segment size that wastes least over all the blocks.
-            (Pool::Alike(_), Packing::Alike(all)) => (1..=all.min(LARGEST_SHARED_SEGMENT / asked))
-                .min_by_key(|&blocks| all.div_ceil(blocks) * holding(blocks))
-                .map_or(least, holding),
+            (Pool::Alike(_), Packing::Alike(all)) => (1..=all.min(MAX_SHARED_SEGMENT / asked))
+                .min_by_key(|&blocks| all.div_ceil(blocks) * rounded(blocks * asked))
+                .map_or(rounded(asked), |blocks| rounded(blocks * asked)),
             // Not rounded, which would be 3% of a small model.
             (Pool::Together(total), _) => total,
-            _ => least,
+            (Pool::Small, _) => rounded((self.small_reserved / 4).clamp(wanted, MAX_SMALL_SEGMENT)),
+            _ => rounded(wanted),
         };
         self.trim(driver)?;
         let mut reserved = driver.reserve(size)?;
         if reserved.is_none() {
             self.trim_to(0, driver)?;
-            size = least;
+            size = rounded(asked);
             reserved = driver.reserve(size)?;
         }
         let Some(address) = reserved else {
+            let mut pools = [pool, Pool::Large]
+                .into_iter()
+                .filter(|_| pool != Pool::Exact);
+            let any_fit = pools.find_map(|pool| self.free.take_best_fit(pool, asked, usize::MAX));
             let (held, free) = (self.usage.reserved, driver.available()?);
-            return Err(Error::OutOfMemory { asked, held, free });
+            return any_fit.ok_or(Error::OutOfMemory { asked, held, free });
         };
+        self.driver_allocations += 1;
         self.usage.reserved += size;
         self.usage.peak = self.usage.peak.max(self.usage.reserved);
+        if pool == Pool::Small {
+            self.small_reserved += size;
+        }
         Ok(Block {
             address,
             size,
+            used: 0,
             pool,
             segment: address,
             segment_size: size,
         })
     }
-
-    fn list(&mut self, block: Block) {
-        self.free_by_address.insert(block.address, block);
-        self.free_by_size
-            .insert((block.pool, block.size, block.address));
-        self.idle += if block.is_whole_segment() {
-            block.size
-        } else {
-            0
-        };
-    }
-
-    fn unlist(&mut self, block: Block) {
-        self.free_by_address.remove(&block.address);
-        self.free_by_size
-            .remove(&(block.pool, block.size, block.address));
-        self.idle -= if block.is_whole_segment() {
-            block.size
-        } else {
-            0
-        };
-    }
 }
 
 #[cfg(test)]
-#[path = "allocator_tests.rs"]
 mod tests;

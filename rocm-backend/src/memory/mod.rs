@@ -1,11 +1,13 @@
-//! Device memory: the caching allocator, handles to it, and uploads.
+//! Device memory: the caching allocator, and copies to and from the host.
 
 mod allocator;
-mod buffer;
+mod driver;
+mod free_blocks;
 mod packing;
 mod staging;
 
-pub use allocator::{Allocator, DeviceMemory, MemoryUse};
-pub use buffer::{Buffer, Handle};
-pub use packing::Packing;
+pub use allocator::MemoryUse;
+pub use driver::GpuMemory;
+pub use free_blocks::Block;
+pub use packing::{Packing, WeightSizes};
 pub use staging::{Readback, Staging};

@@ -1,7 +1,7 @@
 //! Uploads through a ring of pinned pages, so that they do not wait for the GPU's queued work.
 
-use crate::runtime::{Event, Hip, PinnedMemory, Stream};
-use crate::Result;
+use crate::error::Result;
+use crate::hip::{Event, Hip, PinnedMemory, Stream};
 use candle_kernels::hip::args::Address;
 
 const PAGE: usize = 4 << 20;

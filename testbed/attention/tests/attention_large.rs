@@ -14,7 +14,7 @@ fn a_causal_pass_over_32768_tokens_needs_under_64_mb_more() -> Result<()> {
     let got = candle_flash_attn::flash_attn(&q, &k, &v, rules.scale, true)?;
     device.synchronize()?;
 
-    let peak = device.as_rocm_device()?.backend().memory_use().peak;
+    let peak = device.as_rocm_device()?.memory_use().peak;
     let beyond = peak - 4 * q.elem_count() * DType::BF16.size_in_bytes();
     println!("{beyond} bytes beyond the inputs and the output");
     assert!(beyond < 64_000_000);

@@ -123,7 +123,7 @@ fn quantized_smollm2_is_as_near_to_f32_as_on_the_cpu() -> Result<()> {
 fn a_gguf_file_takes_its_own_size_in_gpu_memory() -> Result<()> {
     let scratch = tempdir()?;
     let device = Device::new_rocm(0)?;
-    let gpu = device.as_rocm_device()?.backend();
+    let gpu = device.as_rocm_device()?;
     gpu.set_exact_allocation(false);
     for dtype in [GgmlDType::Q8_0, GgmlDType::Q4_0] {
         let path = scratch.path().join(format!("{dtype:?}.gguf"));

@@ -158,13 +158,14 @@ fn tables_that_do_not_fit() -> Result<()> {
 
 /// The simulator and compute-sanitizer would see an access outside the tensors.
 #[test]
-fn offsets_and_pages_out_of_range_are_reported_once() -> Result<()> {
+fn offsets_and_pages_out_of_range_fail_the_result() -> Result<()> {
     let device = own_gpu();
     let good = Paged::new(&device)?;
     let expect = |result: candle::Result<Tensor>, argument: &str| -> Result<()> {
         let got = result?;
         assert_names(device.synchronize(), argument);
-        assert_eq!(got.ne(&got)?.max_all()?.to_scalar::<u8>()?, 0);
+        assert_names(got.max_all()?.to_device(&Device::Cpu), argument);
+        device.synchronize()?;
         Ok(())
     };
     let (q, flat) = (&good.q, &good.pool.flatten_to(1)?);

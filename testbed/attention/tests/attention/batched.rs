@@ -228,7 +228,7 @@ fn sdpa_with_each_kind_of_mask() {
 #[test]
 fn grouped_and_transposed_heads_are_read_in_place() -> Result<()> {
     let device = own_gpu();
-    let backend = device.as_rocm_device()?.backend();
+    let backend = device.as_rocm_device()?;
     let heads = |heads, length| -> Result<Tensor> {
         let stored = noise(1, DType::BF16, &[1, length + 3, heads, 64])?.to_device(&device)?;
         Ok(stored.narrow(1, 3, length)?.transpose(1, 2)?)

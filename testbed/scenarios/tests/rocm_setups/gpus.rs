@@ -90,12 +90,12 @@ fn an_integrated_gpu_beside_a_card() {
                 for ordinal in 0..2 {
                     let device = Device::new_rocm(ordinal)?;
                     let gpu = device.as_rocm_device()?;
-                    assert_eq!(gpu.backend().info().integrated, gpu.arch() == "gfx1036");
-                    assert_right_product(&device, 33, DType::F32)?;
                     assert_eq!(
-                        gpu.backend().counters().blas_calls > 0,
-                        gpu.arch() == "gfx1100"
+                        rocm_backend::probe::gpus()?[ordinal].integrated,
+                        gpu.arch() == "gfx1036"
                     );
+                    assert_right_product(&device, 33, DType::F32)?;
+                    assert_eq!(gpu.counters().blas_calls > 0, gpu.arch() == "gfx1100");
                 }
                 Ok(())
             },
@@ -108,7 +108,7 @@ fn a_gpu_that_rocblas_does_not_serve() {
     in_child(&[("CANDLE_SIM_ARCH", "gfx1032")], 0, "gfx1032", || {
         let device = Device::new_rocm(0)?;
         assert_right_product(&device, 64, DType::F16)?;
-        assert_eq!(device.as_rocm_device()?.backend().counters().blas_calls, 0);
+        assert_eq!(device.as_rocm_device()?.counters().blas_calls, 0);
         Ok(())
     });
 }

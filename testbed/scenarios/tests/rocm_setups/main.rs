@@ -1,10 +1,15 @@
 //! Machines and failures that only the simulator can arrange. Each test runs in a process of its own.
 
+mod errors;
 mod failures;
+mod gguf;
 mod gpus;
 mod memory;
+mod plans;
 mod rocblas;
 mod stale_memory;
+mod threads;
+mod worker;
 
 use anyhow::Result;
 use candle_core::{DType, Device, Tensor};
@@ -80,4 +85,42 @@ fn assert_error<T>(result: candle_core::Result<T>, says: &str) {
 fn zeros(mebibytes: usize, device: &Device) -> candle_core::Result<Tensor> {
     let tensor = Tensor::zeros((mebibytes << 20) / 4, DType::F32, device)?;
     device.synchronize().map(|()| tensor)
+}
+
+const MIB: usize = 1 << 20;
+
+/// Runs `body` in a process of its own, on a GPU of 64 MiB with the caching allocator.
+fn on_a_small_gpu(body: impl FnOnce(&Device) -> Result<()>) {
+    let machine = [
+        ("CANDLE_SIM_VRAM", "64"),
+        ("CANDLE_SIM_NO_CHECKS", "1"),
+        ("CANDLE_ROCM_ALLOCATOR", "caching"),
+    ];
+    in_child(&machine, 0, "", || body(&Device::new_rocm(0)?));
+}
+
+fn on_thread<T: Send>(body: impl FnOnce() -> T + Send) -> T {
+    thread::scope(|scope| scope.spawn(body).join().unwrap())
+}
+
+fn read(tensor: &Tensor) -> candle_core::Result<Vec<f32>> {
+    let on_cpu = tensor.to_device(&Device::Cpu)?;
+    on_cpu.to_dtype(DType::F32)?.flatten_all()?.to_vec1()
+}
+
+/// Takes memory, without the time that filling it would.
+fn hog(bytes: usize, device: &Device) -> candle_core::Result<Tensor> {
+    // SAFETY: the tests read only the elements that are set here.
+    let tensor = unsafe { Tensor::empty(bytes, DType::U8, device)? };
+    tensor.narrow(0, 0, 4)?.zero_set().map(|()| tensor)
+}
+
+fn resident_kib() -> Result<usize> {
+    // SAFETY: it only returns free memory to the system, of which each thread keeps its own.
+    unsafe { libc::malloc_trim(0) };
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let line = status
+        .lines()
+        .find_map(|line| line.strip_prefix("RssAnon:"));
+    Ok(line.unwrap().trim_end_matches("kB").trim().parse()?)
 }

@@ -1,6 +1,6 @@
 //! Running out of memory, long runs, and overruns.
 
-use crate::{assert_error, in_child, testbed_library, zeros};
+use crate::{assert_error, hog, in_child, on_a_small_gpu, read, resident_kib, zeros, MIB};
 use anyhow::Result;
 use candle_core::backend::{BackendDevice, BackendStorage};
 use candle_core::rocm_backend::LaunchConfig;
@@ -43,26 +43,17 @@ fn out_of_memory_and_then_success() {
     }
 }
 
-fn resident_kib() -> Result<usize> {
-    let status = std::fs::read_to_string("/proc/self/status")?;
-    let line = status
-        .lines()
-        .find_map(|line| line.strip_prefix("RssAnon:"));
-    Ok(line.unwrap().trim_end_matches("kB").trim().parse()?)
-}
-
 #[test]
 fn memory_levels_off_over_many_ops() {
     in_child(&[CACHING, ("CANDLE_SIM_NO_CHECKS", "1")], 0, "", || {
         let device = Device::new_rocm(0)?;
         let x = Tensor::new(&[[1f32, 2.], [3., 4.]], &device)?;
-        // HIP 7 holds megabytes more while the host is far ahead of the GPU, and gives them back.
+        // HIP holds megabytes more while the host is far ahead of the GPU, and gives them back.
         // That is no leak, but it would hide one.
-        let must_keep_pace = !testbed_library("libamdhip64.so.6").exists();
         let after = |rounds| -> Result<_> {
             for round in 0..rounds {
                 x.matmul(&x)?.neg()?.abs()?.sqrt()?.exp()?;
-                if must_keep_pace && round % 100 == 0 {
+                if round % 100 == 0 {
                     device.synchronize()?;
                 }
             }
@@ -140,4 +131,68 @@ fn an_overrun_of_a_tensor_is_caught_only_in_exact_mode() {
             },
         );
     }
+}
+
+#[test]
+fn a_small_tensor_does_not_pin_a_large_freed_segment() {
+    on_a_small_gpu(|device| {
+        drop(hog(40 * MIB, device)?);
+        let _small = hog(MIB + 256, device)?;
+        device.as_rocm_device()?.release_cached_memory()?;
+        let _large = hog(41 * MIB, device)?;
+        Ok(device.synchronize()?)
+    });
+}
+
+/// Llama makes its mask after the scores, which here would take 16 MiB.
+#[test]
+fn an_upload_within_attention_leaves_it_fused() {
+    on_a_small_gpu(|device| {
+        const N: usize = 2056;
+        // The second is a part of a large upload, which only the pending ops keep.
+        for rows in [N, 4 * MIB / 32 + 1] {
+            let output = {
+                let x = Tensor::ones((N, 8), DType::F32, device)?;
+                let keys = Tensor::from_vec(vec![1f32; rows * 8], (rows, 8), device)?;
+                let scores = x.matmul(&keys.narrow(0, 0, N)?.t()?)?;
+                drop(keys);
+                let mask = candle_transformers::utils::build_causal_mask(N, 0, device)?;
+                let lowest = Tensor::new(f32::NEG_INFINITY, device)?.broadcast_as((N, N))?;
+                candle_nn::ops::softmax_last_dim(&mask.where_cond(&lowest, &scores)?)?.matmul(&x)?
+            };
+            assert!(read(&output)?.iter().all(|value| (value - 1.).abs() < 1e-4));
+            assert!(device.as_rocm_device()?.memory_use().peak < 16 * MIB);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_tensor_that_was_read_before_it_was_written_lends_its_memory_to_no_larger_one() {
+    in_child(&[("CANDLE_ROCM_ALLOCATOR", "exact")], 0, "", || {
+        let device = Device::new_rocm(0)?;
+        let large = Tensor::from_vec(vec![1f32; 4096], 4096, &device)?;
+        // SAFETY: any bits are an f32.
+        let small = unsafe { Tensor::empty(4, DType::F32, &device)? };
+        read(&small)?;
+        small.one_set()?;
+        drop(small);
+        device.synchronize()?;
+        assert_eq!(read(&large.neg()?)?, [-1.; 4096]);
+        Ok(())
+    });
+}
+
+#[test]
+fn weights_that_are_cast_as_they_load_do_not_pile_up() {
+    let machine = [CACHING, ("CANDLE_SIM_DRY_RUN", "1")];
+    in_child(&machine, 0, "", || {
+        let device = Device::new_rocm(0)?;
+        let load = |_| Tensor::from_vec(vec![0f32; MIB], MIB, &device)?.to_dtype(DType::F16);
+        let weights = (0..40).map(load).collect::<candle_core::Result<Vec<_>>>()?;
+        device.synchronize()?;
+        let peak = device.as_rocm_device()?.memory_use().peak;
+        assert!(peak <= weights.len() * 2 * MIB + 3 * 4 * MIB, "{peak}");
+        Ok(())
+    });
 }

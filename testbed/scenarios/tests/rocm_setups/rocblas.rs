@@ -11,8 +11,7 @@ use std::{env, fs};
 
 /// Checks a product, and says whether rocBLAS computed it.
 fn by_rocblas(device: &Device) -> Result<bool> {
-    let calls =
-        || Ok::<_, candle_core::Error>(device.as_rocm_device()?.backend().counters().blas_calls);
+    let calls = || Ok::<_, candle_core::Error>(device.as_rocm_device()?.counters().blas_calls);
     let before = calls()?;
     assert_right_product(device, 33, DType::F32)?;
     Ok(calls()? > before)

@@ -17,7 +17,7 @@ fn in_freed_nan(
     gpu.release_cached_memory()?;
     gpu.set_exact_allocation(false);
     // Whole segments, of the pool for small blocks and of that for large ones.
-    let filled = [1, 1, 1, 1, 8].map(|mebibytes| {
+    let filled = [1, 1, 1, 1, 2, 4, 8].map(|mebibytes| {
         nan_in_every_type
             .broadcast_as(mebibytes << 18)?
             .force_contiguous()

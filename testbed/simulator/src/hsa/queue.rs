@@ -114,7 +114,7 @@ impl Queue {
     }
 
     fn dispatch(&self, packet: &DispatchPacket, index: u64) {
-        if failure::fails_this_dispatch() {
+        if failure::fails_this_dispatch() || crate::config::CONFIG.dry_run {
             return;
         }
         let Some(code) = code_with_kernel(packet.kernel) else {

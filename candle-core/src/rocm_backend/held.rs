@@ -1,0 +1,36 @@
+//! A tensor's storage, held for as long as an op's view of it is needed.
+
+use super::storage::RocmStorage;
+use crate::{Layout, Result, Storage, Tensor};
+use parking_lot::{MappedRwLockReadGuard, RwLockReadGuard};
+use rocm_backend::Operand;
+
+pub struct Held<'a> {
+    pub storage: MappedRwLockReadGuard<'a, RocmStorage>,
+    pub layout: &'a Layout,
+}
+
+impl<'a> Held<'a> {
+    /// `None` if the tensor is not on ROCm.
+    pub fn of(tensor: &'a Tensor) -> Option<Self> {
+        let (storage, layout) = tensor.storage_and_layout();
+        let storage = RwLockReadGuard::try_map(storage, |storage| match storage {
+            Storage::Rocm(storage) => Some(storage),
+            _ => None,
+        });
+        storage.ok().map(|storage| Self { storage, layout })
+    }
+
+    /// `name` is the op's, for errors.
+    pub fn new(tensor: &'a Tensor, name: &str) -> Result<Self> {
+        let location = || tensor.device().location();
+        match Self::of(tensor) {
+            Some(held) => Ok(held),
+            None => crate::bail!("{name}: a tensor is on {:?}, and not on ROCm", location()),
+        }
+    }
+
+    pub fn operand(&self, name: &'static str) -> Result<Operand<'_>> {
+        self.storage.operand(self.layout, name)
+    }
+}

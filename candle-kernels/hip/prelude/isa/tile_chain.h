@@ -1,0 +1,63 @@
+// TileChain<T> in the layouts of AMD's matrix cores.
+
+// As a scalar, so that a branch on it is a real one: matrix instructions ignore the lane mask.
+DEVICE u32 wave_index() { return __builtin_amdgcn_readfirstlane(thread_index() / WAVE); }
+
+// Keeps the compiler from lifting what depends on `value` out of a loop, into scarce registers.
+DEVICE u32 computed_here(u32 value) {
+  asm volatile("" : "+v"(value));
+  return value;
+}
+
+template <class T> struct TileChain {
+  static constexpr u32 OWNED = 1;
+  using Held = typename Tile<T>::Right;
+  // On RDNA3 one half of the wave sums the even rows and one the odd, and both hold them all.
+  static constexpr bool INTERLEAVED = sizeof(Held) == TILE * sizeof(T);
+
+  static DEVICE constexpr u32 owner(u32) { return 0; }
+  static DEVICE u32 held_line(u32) { return Tile<T>::column(0); }
+  static DEVICE u32 first_loaded_line() { return Tile<T>::row(0); }
+  static DEVICE constexpr u32 lines_after(u32 item) { return INTERLEAVED ? 2 * item : item; }
+
+  template <class F> static DEVICE Held hold(F read) {
+    constexpr u32 N = sizeof(Held) / sizeof(T), PART = least(N, VECTOR_SIZE<T>);
+    Array<Vector<T, PART>, N / PART> parts;
+    UNROLL
+    for (u32 i = 0; i < N / PART; i++)
+      read(parts[i], 0, Tile<T>::run() * N % TILE + i * PART);
+    return bit_cast<Held>(parts);
+  }
+
+  // For bf16, ties go up and a NaN may be lost: the full rounding takes four times the work.
+  static DEVICE Vector<T, 2> rounded(f32 low, f32 high) {
+    if constexpr (same<T, f16>)
+      return {to_f16_pair(low, high)};
+    auto up = [](f32 x) { return bit_cast<u32>(x) + 0x8000; };
+    return {__builtin_amdgcn_perm(up(high), up(low), 0x07060302)};
+  }
+
+  static DEVICE Held hold_sums(const Vector<T, TILE_ITEMS> &own) {
+    if constexpr (INTERLEAVED) {
+      u32 low_halves = Tile<T>::run() ? 0x01000504 : 0x05040100;
+      Array<u32, 8> words;
+      UNROLL
+      for (u32 i = 0; i < 4; i++) {
+        u32 other = lane_xor<TILE>(own.words[i]);
+        words[2 * i] = __builtin_amdgcn_perm(other, own.words[i], low_halves);
+        words[2 * i + 1] = __builtin_amdgcn_perm(other, own.words[i], low_halves + 0x02020202);
+      }
+      return bit_cast<Held>(words);
+    } else {
+      return bit_cast<Held>(own);
+    }
+  }
+
+  static DEVICE void multiply_add(TileSums<T> &sums, const Held &held, const T *lines, u32 pitch) {
+    Tile<T>::multiply_add(sums, Tile<T>::load_left(lines, pitch), held);
+  }
+
+  template <class F> static DEVICE f32 among_owners(f32 value, F combine) {
+    return reduce_in_wave<TILE>(value, WAVE, combine);
+  }
+};

@@ -1,0 +1,14 @@
+//! What callers hold: a device, and buffers on it.
+
+mod buffer;
+mod custom_kernel;
+mod custom_op;
+mod ops;
+mod raw;
+mod statistics;
+mod transfer;
+
+pub use buffer::{Buffer, Operand, View};
+pub use custom_kernel::Argument;
+pub use custom_op::CustomOpScope;
+pub use ops::{Device, Output};

@@ -1,0 +1,144 @@
+//! Where lowering's launches go: HIP's stream, and rocBLAS.
+
+use super::context::Context;
+use super::modules::Modules;
+use crate::error::{notice, notice_once, Error, Result};
+use crate::hip::{Blas, Gemm, LaunchConfig, Refusal};
+use crate::lower::{Grid, Stream};
+use crate::memory::{Block, Packing, Staging};
+use candle_kernels::hip::args::Address;
+use candle_kernels::hip::Instance;
+use std::ffi::c_void;
+
+pub struct GpuStream {
+    pub context: &'static Context,
+    pub modules: Modules,
+    pub staging: Staging,
+    /// Unset until a matmul wants it, and then `None` if rocBLAS cannot serve this GPU.
+    blas: Option<Option<Blas>>,
+    blas_requests: u64,
+    scratch: Vec<Block>,
+    /// What the trace calls the launches of the step that is being lowered.
+    pub op_name: &'static str,
+    /// Whether that step has asked for the next fault cell.
+    pub has_taken_cell: bool,
+    /// Since the executor last took them.
+    pub launches: u64,
+    pub blas_calls: u64,
+}
+
+impl GpuStream {
+    pub fn new(context: &'static Context) -> Result<Self> {
+        Ok(Self {
+            context,
+            modules: Modules::new(context.hip, &context.info.target),
+            staging: Staging::new(context.hip)?,
+            blas: None,
+            blas_requests: 0,
+            scratch: Vec::new(),
+            op_name: "",
+            has_taken_cell: false,
+            launches: 0,
+            blas_calls: 0,
+        })
+    }
+
+    fn start_blas(&mut self) {
+        let context = self.context;
+        let start = || Blas::new(context.hip, &context.stream, &context.info);
+        let started = start().or_else(|refusal| {
+            if refusal.is_final || context.memory.release_cache().is_err() {
+                return Err(refusal);
+            }
+            start()
+        });
+        let Refusal { error, is_final } = match started {
+            Ok(blas) => return self.blas = Some(Some(blas)),
+            Err(refusal) => refusal,
+        };
+        self.blas = is_final.then_some(None);
+        if is_final || self.blas_requests == 1 {
+            let reason = match error {
+                Error::Library { reason, .. } => reason,
+                other => other.to_string(),
+            };
+            notice(format_args!(
+                "matmul uses our own kernels, not rocBLAS: {reason}"
+            ));
+        }
+    }
+}
+
+impl Stream for GpuStream {
+    unsafe fn launch(&mut self, kernel: Instance, grid: Grid, args: *const c_void) -> Result<()> {
+        let (context, function) = (self.context, self.modules.function(kernel)?);
+        let config = LaunchConfig {
+            grid_dim: (grid.blocks, 1, 1),
+            block_dim: (grid.block_size, 1, 1),
+            shared_mem_bytes: grid.shared_bytes,
+        };
+        // The table generated each kernel with exactly these two parameters.
+        let mut arguments = [
+            args.cast_mut(),
+            (&raw const grid.first_block).cast_mut().cast(),
+        ];
+        let launch = || context.stream.launch(&function, config, &mut arguments);
+        context.traced(self.op_name, || kernel.name(), launch)?;
+        self.launches += 1;
+        Ok(())
+    }
+
+    fn has_blas(&mut self) -> bool {
+        if self.blas.is_none() {
+            // While memory is short, each try comes after twice as many matmuls as the last.
+            self.blas_requests += 1;
+            if self.blas_requests.is_power_of_two() {
+                self.start_blas();
+            }
+        }
+        matches!(self.blas, Some(Some(_)))
+    }
+
+    unsafe fn gemm(&mut self, gemm: &Gemm) -> Result<bool> {
+        let Some(Some(blas)) = &mut self.blas else {
+            return Ok(false);
+        };
+        match (self.context).traced(self.op_name, || "rocBLAS".into(), || blas.gemm(gemm)) {
+            Err(error) if Blas::declined(&error) => {
+                notice_once!("our own kernels do the products that rocBLAS fails: {error}");
+                Ok(false)
+            }
+            outcome => outcome.map(|()| {
+                self.blas_calls += 1;
+                true
+            }),
+        }
+    }
+
+    fn push_scratch(&mut self, bytes: usize) -> Result<Address> {
+        if bytes == 0 {
+            return Ok(Address(0));
+        }
+        let block = self.context.memory.allocate(bytes, Packing::Loose)?;
+        self.scratch.push(block);
+        Ok(block.address)
+    }
+
+    fn scratch_depth(&self) -> usize {
+        self.scratch.len()
+    }
+
+    fn truncate_scratch(&mut self, depth: usize) {
+        while let Some(block) = (self.scratch.len() > depth)
+            .then(|| self.scratch.pop())
+            .flatten()
+        {
+            self.context.memory.free(block);
+        }
+    }
+
+    fn fault_cell(&mut self) -> Address {
+        self.has_taken_cell = true;
+        self.context.faults.next_cell()
+    }
+}

@@ -1,0 +1,17 @@
+//! ROCm's libraries: finding them, the raw bindings in `sys`, and safe layers over those.
+
+pub mod diagnose;
+mod discover;
+pub mod exit;
+pub mod fork;
+mod handles;
+mod hipblaslt;
+pub mod hiprtc;
+mod rocblas;
+mod runtime;
+mod sys;
+mod tensile;
+
+pub use handles::{Event, Function, LaunchConfig, Module, PinnedMemory, Stream};
+pub use rocblas::{Blas, Gemm, GemmOperand};
+pub use runtime::{GpuInfo, Hip, Refusal};

@@ -1,0 +1,269 @@
+//! The kinds of op, and what their operands are.
+
+use super::attention::{Attention, OptionalInputs};
+use super::expr::{is_pointwise_float, Action, Expr};
+use super::quant::QuantType;
+use super::size::Scalar;
+use super::view::{Storage, View};
+use candle_kernels::hip::table::{Binary, Compare, Normalize, Random, Rope, Unary};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Op<B: Storage> {
+    /// What errors call it.
+    pub name: &'static str,
+    pub kind: Kind<B::Size>,
+    pub inputs: Vec<View<B>>,
+    pub output: View<B>,
+    /// Whether the output is a tensor that the caller already had. If the op cannot run, such a
+    /// tensor keeps what it held, where any other output fails with the op.
+    pub is_update: bool,
+}
+
+impl<B: Storage> Op<B> {
+    /// The inputs, and then the output.
+    pub fn views(&self) -> impl Iterator<Item = &View<B>> {
+        self.inputs.iter().chain([&self.output])
+    }
+
+    /// `None` if the op is not elementwise, or expressions cannot do it.
+    pub fn as_expr(&self) -> Option<Expr<B::Size>> {
+        let action = match self.kind {
+            Kind::Pointwise(expr) => return Some(expr),
+            Kind::Copy | Kind::Cast => Action::Cast,
+            Kind::Unary(op, scalars) => Action::Unary(op, scalars),
+            Kind::Binary(op) => Action::Binary(op),
+            _ => return None,
+        };
+        self.views().all(is_pointwise_float).then_some(())?;
+        Expr::single(action, self.output.dtype)
+    }
+}
+
+/// Inputs may have any layout. So may the output of `Copy`, `Fill` and `Pointwise`; those of ropes
+/// and of attention say what they allow; any other is contiguous and, unless it is a scatter's,
+/// starts its buffer.
+///
+/// `N` is the type of its numbers. `Kind<()>` is what remains without them, for a plan's key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind<N = usize> {
+    Copy,
+    /// With the bits of a value of the output's type.
+    Fill(Scalar<N>),
+    Cast,
+    /// With `affine`'s factor and addend, or the parameter of `elu` or `powf`, in the type that
+    /// the op computes in.
+    Unary(Unary, [Scalar<N>; 2]),
+    Binary(Binary),
+    Compare(Compare),
+    /// Made by fusion alone.
+    Pointwise(Expr<N>),
+    /// Inputs: condition, then the values for true and for false.
+    Select,
+    /// Over the dimensions that have size 1 in the output.
+    Reduce(Reduction),
+    /// Over the last dimension, with an `f32` epsilon. The norms' scale and bias may follow the input.
+    Normalize(Normalize, Scalar<N>),
+    /// Inputs: four-dimensional heads, then cosines and sines with the last dimension halved.
+    /// Each head of the output is contiguous.
+    Rope(Rope),
+    /// An RMS norm of each head with this `f32` epsilon, and then a rope. The gain is the last input.
+    NormRope(Rope, Scalar<N>),
+    /// Inputs: source, then ids, broadcast to the output's shape for a gather and to the source's
+    /// for a scatter. A scatter updates the output where it stands.
+    Index {
+        op: Indexing,
+        dim: usize,
+    },
+    /// Stable, along the last dimension, with NaN last.
+    ArgSort {
+        descending: bool,
+    },
+    /// Operands have the same batch dimensions.
+    Matmul,
+    /// Inputs: blocks, as (row, byte), then perhaps the u32 ids of the rows to take.
+    Dequantize(QuantType),
+    /// (m, k) times the transpose of a `QTensor`'s (n, k) weights: blocks, or with no type, floats.
+    QMatmul(Option<QuantType>),
+    /// The same with (expert, n, k) weights. After them come each slot's expert, then perhaps each
+    /// slot's output row, then perhaps an f32 factor for each output row. If there are several
+    /// slots for each input row, that many consecutive output rows share one.
+    GroupedMatmul(Option<QuantType>),
+    /// [`AttentionInputs::into_list`](super::AttentionInputs::into_list) puts its inputs in order.
+    Attention(Attention<N>, OptionalInputs),
+    /// Inputs: (batch, channel, row, column) images, then weights in Candle's order.
+    Conv(Conv<N>),
+    /// Over the last two of four dimensions.
+    Resample(Resampling<N>),
+    /// `draw` tells apart the tensors made from one seed. The parameters are `f64`s.
+    Random {
+        op: Random,
+        seed: Scalar<N>,
+        draw: Scalar<N>,
+        parameters: [Scalar<N>; 2],
+    },
+}
+
+impl<N: Copy> Kind<N> {
+    /// Visits the numbers in a fixed order.
+    #[inline]
+    pub(crate) fn map<M: Copy>(&self, f: &mut impl FnMut(N) -> M) -> Kind<M> {
+        match *self {
+            Self::Copy => Kind::Copy,
+            Self::Fill(value) => Kind::Fill(value.map(f)),
+            Self::Cast => Kind::Cast,
+            Self::Unary(op, [a, b]) => Kind::Unary(op, [a.map(f), b.map(f)]),
+            Self::Binary(op) => Kind::Binary(op),
+            Self::Compare(op) => Kind::Compare(op),
+            Self::Pointwise(ref expr) => Kind::Pointwise(expr.map(f)),
+            Self::Select => Kind::Select,
+            Self::Reduce(op) => Kind::Reduce(op),
+            Self::Normalize(op, epsilon) => Kind::Normalize(op, epsilon.map(f)),
+            Self::Rope(style) => Kind::Rope(style),
+            Self::NormRope(style, epsilon) => Kind::NormRope(style, epsilon.map(f)),
+            Self::Index { op, dim } => Kind::Index { op, dim },
+            Self::ArgSort { descending } => Kind::ArgSort { descending },
+            Self::Matmul => Kind::Matmul,
+            Self::Dequantize(quant) => Kind::Dequantize(quant),
+            Self::QMatmul(quant) => Kind::QMatmul(quant),
+            Self::GroupedMatmul(quant) => Kind::GroupedMatmul(quant),
+            Self::Attention(attention, has) => Kind::Attention(attention.map(f), has),
+            Self::Conv(conv) => Kind::Conv(conv.map(f)),
+            Self::Resample(op) => Kind::Resample(op.map(f)),
+            Self::Random {
+                op,
+                seed,
+                draw,
+                parameters,
+            } => Kind::Random {
+                op,
+                seed: seed.map(f),
+                draw: draw.map(f),
+                parameters: parameters.map(|value| value.map(f)),
+            },
+        }
+    }
+
+    /// Whether the result depends on what the output held.
+    pub(crate) fn is_scatter(&self) -> bool {
+        matches!(self, Self::Index { op, .. } if !op.is_gather())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reduction {
+    Sum,
+    Min,
+    Max,
+    ArgMin,
+    ArgMax,
+}
+
+/// Kernels report a fault by these numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Indexing {
+    IndexSelect = 1,
+    Gather,
+    Scatter,
+    ScatterAdd,
+    IndexAdd,
+    Embedding,
+    Expert,
+    Token,
+}
+
+impl Indexing {
+    pub(crate) const ALL: [Self; 8] = [
+        Self::IndexSelect,
+        Self::Gather,
+        Self::Scatter,
+        Self::ScatterAdd,
+        Self::IndexAdd,
+        Self::Embedding,
+        Self::Expert,
+        Self::Token,
+    ];
+
+    pub fn name(self) -> &'static str {
+        [
+            "index-select",
+            "gather",
+            "scatter",
+            "scatter-add",
+            "index-add",
+            "quantized embedding",
+            "moe (expert ids)",
+            "moe (token ids)",
+        ][self as usize - 1]
+    }
+
+    pub(crate) fn is_gather(self) -> bool {
+        matches!(self, Self::IndexSelect | Self::Gather | Self::Embedding)
+    }
+}
+
+/// A convolution. Pairs are (rows, columns).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Conv<N = usize> {
+    pub stride: [N; 2],
+    pub padding: [N; 2],
+    pub dilation: [N; 2],
+    pub groups: N,
+    pub transposed: bool,
+}
+
+impl<N> Conv<N> {
+    fn map<M>(self, f: &mut impl FnMut(N) -> M) -> Conv<M> {
+        Conv {
+            stride: self.stride.map(&mut *f),
+            padding: self.padding.map(&mut *f),
+            dilation: self.dilation.map(&mut *f),
+            groups: f(self.groups),
+            transposed: self.transposed,
+        }
+    }
+}
+
+/// Pairs are (rows, columns). A scale is an `f64`: input pixels per output pixel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resampling<N = usize> {
+    Average {
+        window: [N; 2],
+        stride: [N; 2],
+    },
+    Max {
+        window: [N; 2],
+        stride: [N; 2],
+    },
+    Nearest {
+        scales: [Scalar<N>; 2],
+    },
+    Bilinear {
+        scales: [Scalar<N>; 2],
+        align_corners: bool,
+    },
+}
+
+impl<N> Resampling<N> {
+    fn map<M>(self, f: &mut impl FnMut(N) -> M) -> Resampling<M> {
+        match self {
+            Self::Average { window, stride } => Resampling::Average {
+                window: window.map(&mut *f),
+                stride: stride.map(f),
+            },
+            Self::Max { window, stride } => Resampling::Max {
+                window: window.map(&mut *f),
+                stride: stride.map(f),
+            },
+            Self::Nearest { scales } => Resampling::Nearest {
+                scales: scales.map(|scale| scale.map(f)),
+            },
+            Self::Bilinear {
+                scales,
+                align_corners,
+            } => Resampling::Bilinear {
+                scales: scales.map(|scale| scale.map(f)),
+                align_corners,
+            },
+        }
+    }
+}

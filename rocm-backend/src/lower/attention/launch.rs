@@ -1,0 +1,219 @@
+//! Attention's arguments, and its launches.
+
+use super::problem::AttentionProblem;
+use super::select::{select, Tiling, DECODE_HEAD_SIZES};
+use crate::arch::{AttentionAlgo, Target};
+use crate::error::{Error, Result};
+use crate::ir::{Attention, AttentionInputs, DType, Kind};
+use crate::lower::launcher::{address_of, wide, Launcher, Op, View};
+use candle_kernels::hip::args::{
+    AttentionArgs, FastDivmod, FastDivmod64, Heads, ATTN_DECODE_BLOCK, ATTN_DECODE_ELEMENTS, BLOCK,
+};
+use candle_kernels::hip::table::{self, AttnCombine, AttnDecode, AttnPrefill, AttnSplitKv};
+use candle_kernels::hip::Operation;
+use std::f32::consts::LOG2_E;
+
+type Inputs<'a> = AttentionInputs<&'a View>;
+
+#[derive(Debug)]
+pub struct AttentionChoice {
+    problem: AttentionProblem,
+    algo: AttentionAlgo,
+    tiling: Tiling,
+    /// All but the addresses, unless an input must first be copied.
+    args: Option<Box<AttentionArgs>>,
+}
+
+impl AttentionChoice {
+    pub fn new(op: &Op, target: &Target) -> Option<Self> {
+        let problem = AttentionProblem::of(op)?;
+        let algo = select(&problem, target);
+        let tiling = Tiling::new(algo, &problem, target);
+        let (attention, inputs) = operands(op).ok()?;
+        let args = (op.inputs.iter().all(|view| is_usable(view, &inputs)))
+            .then(|| arguments(&problem, &tiling, attention, &inputs, &op.output).into());
+        Some(Self {
+            tiling,
+            args,
+            problem,
+            algo,
+        })
+    }
+}
+
+impl Launcher<'_> {
+    pub(in crate::lower) fn attention(
+        &mut self,
+        choice: &mut AttentionChoice,
+        op: &Op,
+    ) -> Result<()> {
+        let AttentionChoice {
+            problem,
+            algo,
+            tiling,
+            args,
+        } = choice;
+        let how = (&*problem, *algo, &*tiling);
+        let (attention, inputs) = operands(op)?;
+        if let Some(args) = args {
+            return self.launch_attention(how, args, &inputs, &op.output);
+        }
+        let mut copied = op.clone();
+        for (copy, view) in copied.inputs.iter_mut().zip(&op.inputs) {
+            *copy = self
+                .copy_unless(is_usable(view, &inputs), view)?
+                .into_owned();
+        }
+        let (inputs, dst) = (operands(&copied)?.1, &op.output);
+        let mut args = arguments(problem, tiling, attention, &inputs, dst);
+        self.launch_attention(how, &mut args, &inputs, dst)
+    }
+
+    /// Adds the addresses to `args`.
+    fn launch_attention(
+        &mut self,
+        (problem, algo, tiling): (&AttentionProblem, AttentionAlgo, &Tiling),
+        args: &mut AttentionArgs,
+        inputs: &Inputs,
+        dst: &View,
+    ) -> Result<()> {
+        let (size, parts) = (args.head_dim_v as usize, args.parts as usize);
+        let rows = dst.count() / size;
+        let mut softmaxes = None;
+        if parts > 1 {
+            args.partials = self.scratch(DType::F32, &[rows, parts, size])?.address();
+            args.softmaxes =
+                (softmaxes.insert(self.scratch(DType::F32, &[rows, parts, 2])?)).address();
+        }
+        if let Some(starts) = inputs.cu_seqlens {
+            [args.cu_seqlens_q, args.cu_seqlens_k] = starts.map(View::address);
+            args.fault = self.stream.fault_cell();
+            // Rows that no sequence covers come out as zeros.
+            self.fill(0, softmaxes.as_ref().unwrap_or(dst))?;
+        }
+        args.dst.data = dst.address();
+        args.queries.data = inputs.q.address();
+        args.keys.data = inputs.k.address();
+        args.values.data = inputs.v.address();
+        args.mask.data = address_of(inputs.mask);
+        args.fill = address_of(inputs.fill);
+        args.alibi_slopes = address_of(inputs.alibi_slopes);
+        args.block_table = address_of(inputs.block_table);
+        args.ranges = address_of(inputs.ranges);
+
+        let blocks = (problem.count.checked_mul(tiling.row_tiles * tiling.splits))
+            .ok_or_else(|| Error::invalid(self.op_name, "`q` is too large"))?;
+        let (dtype, bucket) = (problem.dtype, problem.head_bucket());
+        let (kernel, threads) = match algo {
+            AttentionAlgo::Decode => (
+                self.kernel(table::ATTN_DECODE, AttnDecode::Query, dtype),
+                ATTN_DECODE_BLOCK,
+            ),
+            AttentionAlgo::SplitKv => (
+                self.kernel(table::ATTN_SPLIT_KV, AttnSplitKv::ALL[bucket], dtype),
+                BLOCK,
+            ),
+            AttentionAlgo::Prefill => {
+                let head = AttnPrefill::ALL[bucket + usize::from(!problem.has_small_f32_heads())];
+                (self.kernel(table::ATTN_PREFILL, head, dtype), BLOCK)
+            }
+        };
+        self.launch_blocks(&kernel?, blocks, threads as usize, args)?;
+        if parts > 1 {
+            let merge = self.kernel(table::ATTN_COMBINE, AttnCombine::Parts, dtype)?;
+            self.launch_blocks(&merge, rows, BLOCK as usize, args)?;
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+fn operands(op: &Op) -> Result<(&Attention, Inputs<'_>)> {
+    let found = match &op.kind {
+        Kind::Attention(attention, has) => Some(attention).zip(Inputs::from_list(&op.inputs, *has)),
+        _ => None,
+    };
+    found.ok_or_else(|| Error::invalid(op.name, "wrong number of operands"))
+}
+
+/// Whether the kernels can read one of `inputs` where it lies.
+fn is_usable(view: &View, inputs: &Inputs) -> bool {
+    let is_it = |input: &View| std::ptr::eq(input, view);
+    if [inputs.q, inputs.k, inputs.v].into_iter().any(is_it) {
+        view.is_vectorized() || view.count() == 0
+    } else if inputs.mask.is_some_and(is_it) {
+        view.strides[3].saturating_mul(view.dims[3]) < 1 << 32
+    } else {
+        inputs.fill.is_some_and(is_it) || view.is_contiguous()
+    }
+}
+
+fn arguments(
+    problem: &AttentionProblem,
+    tiling: &Tiling,
+    attention: &Attention,
+    inputs: &Inputs,
+    dst: &View,
+) -> AttentionArgs {
+    let Inputs { q, k, v, mask, .. } = *inputs;
+    let (size, parts) = (v.dims[3], tiling.splits * tiling.shares);
+    let (scale, softcap) = (
+        attention.scale.to_f32(),
+        attention.softcap.map(|cap| cap.to_f32()),
+    );
+    // Scaling can wait for the exponent if it keeps the order of scores, and nothing is added.
+    let adjusts =
+        softcap.is_some() || inputs.alibi_slopes.is_some() || mask.is_some() || scale <= 0.0;
+    let mut dst_rows = heads(dst);
+    dst_rows.strides = dst_rows.strides.map(|stride| stride / size as u64);
+    AttentionArgs {
+        dst: dst_rows,
+        queries: heads(q),
+        keys: heads(k),
+        values: heads(v),
+        mask: mask.map(heads).unwrap_or_default(),
+        row_tiles: FastDivmod64::new(tiling.row_tiles),
+        key_heads: FastDivmod64::new(k.dims[1]),
+        splits: FastDivmod64::new(tiling.splits),
+        gqa_ratio: FastDivmod::new(problem.group as u32),
+        page_size: FastDivmod::new(k.dims[2] as u32),
+        page_count: k.dims[0] as u32,
+        block_table_stride: inputs.block_table.map_or(0, |pages| pages.dims[1] as u32),
+        range_count: inputs.ranges.map_or(0, |ranges| ranges.dims[1] as u32),
+        seqlen_q: q.dims[2] as u32,
+        seqlen_k: problem.key_capacity as u32,
+        max_seqlen_q: problem.queries as u32,
+        head_dim: q.dims[3] as u32,
+        head_dim_v: size as u32,
+        parts: parts as u32,
+        merge_lanes_shift: (size / 4).next_power_of_two().ilog2(),
+        key_lanes_shift: (problem
+            .head_size
+            .next_power_of_two()
+            .max(DECODE_HEAD_SIZES[0])
+            / ATTN_DECODE_ELEMENTS as usize)
+            .ilog2(),
+        window: problem.window.map(|reach| reach as u32),
+        mask_type: mask.map_or(0, |mask| mask.dtype as u32),
+        fill_type: inputs.fill.map_or(0, |fill| fill.dtype as u32),
+        mask_key_stride: mask.map_or(0, |mask| mask.strides[3] as u32),
+        adjusts: adjusts.into(),
+        score_scale: scale / softcap.unwrap_or(1.0),
+        softcap: softcap.unwrap_or(0.0),
+        exponent_scale: LOG2_E * if adjusts { 1.0 } else { scale },
+        unweighted: if attention.nan_if_hidden {
+            f32::NAN
+        } else {
+            0.0
+        },
+        precise: attention.precise.into(),
+        ..AttentionArgs::default()
+    }
+}
+
+fn heads(view: &View) -> Heads {
+    Heads {
+        strides: wide(&view.strides),
+        ..Heads::default()
+    }
+}

@@ -1,0 +1,26 @@
+//! Matmuls of every kind: float and quantized, plain and of experts.
+
+mod batch;
+mod blas;
+mod dequant_gemm;
+mod dispatch;
+mod float;
+mod gemm;
+mod gemm_small;
+mod gemv;
+mod gemv_fused;
+mod group;
+mod linears;
+mod problem;
+mod qgemm;
+mod qgemv;
+mod routed;
+mod select;
+
+pub use dispatch::MatmulChoice;
+pub use group::{epilogue_strides, LinearOutput};
+pub use linears::LinearLaunch;
+pub use problem::MatmulProblem;
+pub use select::fusable_linear;
+#[cfg(test)]
+pub use select::{select, supports};

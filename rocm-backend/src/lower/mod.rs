@@ -1,0 +1,36 @@
+//! Lowering: from a step of a plan to the launches that do it. It needs no GPU, since launches go
+//! to a [`Stream`] that the caller gives.
+//!
+//! Matmul, attention and convolution have several algorithms. Each of those has a `supports`
+//! beside its kernel, which is about correctness, and each family has one `select`, about speed.
+
+mod attention;
+mod conv;
+mod copy;
+mod dequantize;
+mod elementwise;
+mod indexing;
+mod launcher;
+mod matmul;
+mod multi_tensor;
+mod normalize;
+mod pointwise;
+mod random;
+mod reduce;
+mod resample;
+mod rope;
+mod rope_copy;
+mod sort;
+mod step;
+mod strided;
+#[cfg(test)]
+mod tests;
+mod vectorize;
+
+pub use dequantize::weight_gain;
+pub use launcher::{Grid, Memory, Stream};
+pub use matmul::{epilogue_strides, fusable_linear, LinearOutput, MatmulProblem};
+pub use multi_tensor::joins_multi_tensor;
+pub use pointwise::suits_pointwise;
+pub use rope_copy::joins_ropes_and_copies;
+pub use step::{BoundStep, Group, Step};

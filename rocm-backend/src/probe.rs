@@ -1,0 +1,74 @@
+//! What this machine has of ROCm, without opening a GPU.
+
+use crate::error::Result;
+use crate::hip::{hiprtc, Blas, GpuInfo, Hip};
+use candle_kernels::hip::MODULES;
+use std::cmp::Reverse;
+use std::path::PathBuf;
+
+pub use crate::hip::diagnose::{override_problem, why_no_gpu, Problem};
+
+pub struct Library {
+    pub file: Option<PathBuf>,
+    pub version: String,
+}
+
+/// Whether ROCm is installed and lists a GPU.
+pub fn has_gpu() -> bool {
+    Hip::get().is_ok()
+}
+
+pub fn hip() -> Result<Library> {
+    let hip = Hip::library()?;
+    Ok(Library {
+        file: hip.file(),
+        version: hip.version()?,
+    })
+}
+
+/// Its own version call gives a constant, so the version is the end of the file's real name.
+pub fn hiprtc() -> Result<Library> {
+    let file = hiprtc::file(Hip::library()?)?;
+    let real = file
+        .as_ref()
+        .and_then(|file| file.canonicalize().ok())
+        .unwrap_or_default();
+    let version = real.to_string_lossy().rsplit(".so.").take(1).collect();
+    Ok(Library { file, version })
+}
+
+pub fn rocblas() -> Result<Library> {
+    let (file, version) = Blas::file_and_version(Hip::library()?)?;
+    Ok(Library { file, version })
+}
+
+/// Whether rocBLAS is installed, and has kernels for the GPU.
+pub fn rocblas_serves(gpu: &GpuInfo) -> bool {
+    Hip::library().is_ok_and(|hip| Blas::check_serves(hip, gpu).is_ok())
+}
+
+/// In the order of HIP's ordinals.
+pub fn gpus() -> Result<Vec<GpuInfo>> {
+    let hip = Hip::library()?;
+    (0..hip.gpu_count()?)
+        .map(|ordinal| hip.describe(ordinal))
+        .collect()
+}
+
+/// A discrete GPU before an integrated one, then the most memory, then the lowest ordinal.
+pub fn best_ordinal() -> Result<usize> {
+    let gpus = gpus()?;
+    let rank = |&ordinal: &usize| (gpus[ordinal].integrated, Reverse(gpus[ordinal].memory));
+    Ok((0..gpus.len()).min_by_key(rank).unwrap_or(0))
+}
+
+/// Whether the build compiled the kernels for this target, or for its family.
+pub fn has_embedded_kernels(target: &str) -> bool {
+    (MODULES.iter()).all(|module| module.code_for(target).is_some())
+}
+
+/// Those that the build compiled the kernels for.
+pub fn embedded_targets() -> Vec<&'static str> {
+    let code = MODULES.iter().take(1).flat_map(|module| module.code);
+    code.map(|&(target, _)| target).collect()
+}

@@ -1,0 +1,41 @@
+// Tile<T> on tensor cores.
+
+// Two mma.sync, of 8 columns each.
+template <class T> struct Tile<T, When<is_half<T>>> {
+  static constexpr u32 DEPTH = 16;
+  using Left = Array<u32, 4>;
+  using Right = Left;
+
+  static DEVICE u32 row(u32 item) { return lane_index() / 4 + item / 2 % 2 * 8; }
+  static DEVICE u32 column(u32 item) { return lane_index() % 4 * 2 + item % 2 + item / 4 * 8; }
+
+  static DEVICE Left load_left(const T *rows, u32 pitch) {
+    u32 address =
+        __cvta_generic_to_shared(rows + lane_index() % 16 * pitch + lane_index() / 16 * 8);
+    Left left;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(left[0]), "=r"(left[1]), "=r"(left[2]), "=r"(left[3])
+                 : "r"(address)
+                 : "memory");
+    return left;
+  }
+  static DEVICE Right load_right(const T *columns, u32 pitch) { return load_left(columns, pitch); }
+
+#define MMA(type)                                                                                  \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 {%0, %1, %2, %3}, "             \
+      "{%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                                              \
+      : "+f"(sums[4 * half]), "+f"(sums[4 * half + 1]), "+f"(sums[4 * half + 2]),                  \
+        "+f"(sums[4 * half + 3])                                                                   \
+      : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[half]),                  \
+        "r"(right[half + 2]))
+
+  static DEVICE void multiply_add(TileSums<T> &sums, const Left &left, const Right &right) {
+    UNROLL
+    for (u32 half = 0; half < 2; half++) {
+      if constexpr (same<T, f16>)
+        MMA("f16");
+      else
+        MMA("bf16");
+    }
+  }
+};
