@@ -16,6 +16,8 @@ const SEGMENT_UNIT: usize = 2 << 20;
 /// A larger block goes only in a segment of at most this many times its size. It may live long,
 /// and until it is freed nothing of its segment can go back to the driver.
 const MAX_PINNED_RATIO: usize = 4;
+/// A segment up to this size is kept however little it is used: giving it back waits for the GPU.
+const MAX_UNUSED_SEGMENT: usize = 128 << 20;
 /// How many freed blocks wait to be used again as they are, before they are merged.
 const RECENT_BLOCKS: usize = 32;
 
@@ -52,6 +54,8 @@ pub struct Allocator {
     small_reserved: usize,
     /// The size that was last given headroom.
     growing: usize,
+    /// An idle segment that was too large to use, and the bytes reserved instead since its last use.
+    passed_over: Option<(Address, usize)>,
     pub exact: bool,
     pub usage: MemoryUse,
     /// How often the driver has given a segment.
@@ -179,12 +183,19 @@ impl Allocator {
         };
         let found = (self.free.take_best_fit(pool, size, max_segment)).or_else(|| {
             self.merge_recent();
-            self.free.take_best_fit(pool, size, max_segment)
+            // Headroom is not worth a new segment while the cache has one that will do for now.
+            (self.free.take_best_fit(pool, size, max_segment))
+                .or_else(|| self.free.take_best_fit(pool, used, max_segment))
         });
         let mut block = match found {
             Some(block) => block,
-            None => self.grow(pool, [used, size], packing, driver)?,
+            None => {
+                self.pass_over(size, max_segment);
+                self.grow(pool, [used, size], packing, driver)?
+            }
         };
+        self.passed_over
+            .take_if(|(segment, _)| *segment == block.segment);
         if block.size > size {
             let rest = std::mem::replace(&mut block.size, size) - size;
             self.free.insert(Block {
@@ -194,6 +205,24 @@ impl Allocator {
             });
         }
         Ok(block)
+    }
+
+    /// A segment that stays idle while smaller ones are reserved beside it goes back to the driver,
+    /// as when a model's largest weight was cast first. One that is used in between stays.
+    fn pass_over(&mut self, size: usize, max_segment: usize) {
+        let Some(idle) = self
+            .free
+            .idle_segment_over(max_segment.max(MAX_UNUSED_SEGMENT))
+        else {
+            return;
+        };
+        let earlier = self.passed_over.filter(|(at, _)| *at == idle.segment);
+        let bytes = size + earlier.map_or(0, |(_, bytes)| bytes);
+        self.passed_over = Some((idle.segment, bytes));
+        if bytes > idle.size / MAX_PINNED_RATIO {
+            self.passed_over = None;
+            self.retired.push(self.free.unlist(idle));
+        }
     }
 
     /// A new segment for `wanted` bytes, or if memory is short anything that holds `asked`.

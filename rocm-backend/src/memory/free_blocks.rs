@@ -88,7 +88,16 @@ impl FreeBlocks {
         Some(self.unlist(segment))
     }
 
-    fn unlist(&mut self, block: Block) -> Block {
+    /// The largest wholly free segment for large blocks, if it has more than `bytes`.
+    pub fn idle_segment_over(&self, bytes: usize) -> Option<Block> {
+        let last = |size| (Pool::Large, size, Address(u64::MAX));
+        let larger = self.by_size.range(last(bytes)..=last(usize::MAX));
+        larger
+            .map(|(.., at)| self.by_address[at])
+            .rfind(|block| block.idle_bytes() > 0)
+    }
+
+    pub fn unlist(&mut self, block: Block) -> Block {
         self.by_address.remove(&block.address);
         self.by_size
             .remove(&(block.pool, block.size, block.address));

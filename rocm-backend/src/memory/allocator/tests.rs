@@ -95,6 +95,49 @@ fn long_lived_tensors_do_not_each_pin_a_large_segment() {
     assert_eq!(allocator.usage.peak, (256 + 44 * 10) * MB);
 }
 
+/// As when a model's weights are cast one by one, with the embedding table first.
+#[test]
+fn a_large_segment_that_stays_idle_does_not_add_to_the_peak() {
+    let (driver, mut allocator) = (Driver::with_capacity(usize::MAX), Allocator::new(6144 * MB));
+    let mut cast = |bytes| {
+        let source = allocator.allocate(2 * bytes, Loose, &driver).unwrap();
+        allocator.allocate(bytes, Loose, &driver).unwrap();
+        allocator.free(source);
+    };
+    cast(500 * MB);
+    (0..40).for_each(|_| [32, 8, 2].into_iter().for_each(|size| cast(size * MB)));
+    let MemoryUse { live, peak, .. } = allocator.usage;
+    assert!(peak <= live + 128 * MB, "{peak} for {live}");
+}
+
+#[test]
+fn repeated_work_of_mixed_sizes_stops_calling_the_driver() {
+    let (driver, mut allocator) = (Driver::with_capacity(usize::MAX), Allocator::new(6144 * MB));
+    let calls = [0; 4].map(|_| {
+        let before = allocator.driver_allocations;
+        for sizes in [&[1000][..], &[10; 50]] {
+            let allocate = |size| allocator.allocate(size * MB, Loose, &driver).unwrap();
+            let blocks = Vec::from_iter(sizes.iter().map(allocate));
+            blocks.into_iter().for_each(|block| allocator.free(block));
+        }
+        allocator.driver_allocations - before
+    });
+    assert_eq!(calls, [51, 1, 0, 0]);
+}
+
+#[test]
+fn a_growing_tensor_fills_its_segments_before_it_takes_larger_ones() {
+    let (driver, mut allocator) = (Driver::with_capacity(usize::MAX), Allocator::new(6144 * MB));
+    let mut old = None;
+    for bytes in (MB + ALIGNMENT..=2 * MB).step_by(16 << 10) {
+        let new = allocator.allocate(bytes, Loose, &driver).unwrap();
+        if let Some(old) = old.replace(new) {
+            allocator.free(old);
+        }
+    }
+    assert_eq!(driver.sizes(), [2 * MB; 2]);
+}
+
 #[test]
 fn ever_larger_requests_leave_a_bounded_cache() {
     let (driver, mut allocator) = (Driver::with_capacity(usize::MAX), Allocator::new(64 * MB));
