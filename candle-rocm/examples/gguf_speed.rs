@@ -1,8 +1,9 @@
-//! Times greedy generation from a GGUF file, with candle-transformers' quantized models.
+//! Times generation from a GGUF file, with candle-transformers' quantized models.
 
 use anyhow::{bail, Context, Result};
 use candle_core::quantized::gguf_file::Content;
-use candle_core::{DType, Device, Tensor};
+use candle_core::{DType, Device, Tensor, D};
+use candle_transformers::generation::LogitsProcessor;
 use candle_transformers::models::{
     quantized_gemma3, quantized_llama, quantized_phi3, quantized_qwen2, quantized_qwen3,
     quantized_qwen3_moe,
@@ -14,7 +15,7 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 #[derive(Parser)]
-#[command(about = "Print the median tokens a second of greedy generation from an empty context")]
+#[command(about = "Print the median tokens a second of generation")]
 struct Args {
     /// A GGUF file of architecture llama, qwen2, qwen3, gemma3, phi3 or qwen3moe
     file: PathBuf,
@@ -24,7 +25,22 @@ struct Args {
     /// Timed runs, after one that warms up
     #[arg(default_value = "5")]
     repeats: NonZeroUsize,
+    /// Tokens of prompt before each run, which are not timed
+    #[arg(long, default_value_t = 0)]
+    context: usize,
+    /// Sequences that generate together
+    #[arg(long, default_value = "1")]
+    batch: NonZeroUsize,
+    /// Sample with this top-p, and not greedily
+    #[arg(long, conflicts_with = "batch")]
+    top_p: Option<f64>,
+    /// For sampling. Random weights give flat logits, and a low one makes them peaked
+    #[arg(long, default_value_t = 1.0, requires = "top_p")]
+    temperature: f64,
 }
+
+/// The prompt goes in by parts of this many tokens.
+const PROMPT_CHUNK: usize = 512;
 
 enum Model {
     Llama(quantized_llama::ModelWeights),
@@ -90,38 +106,45 @@ impl Model {
     }
 }
 
-fn tokens_a_second(model: &mut Model, tokens: usize, device: &Device) -> Result<f64> {
+fn tokens_a_second(model: &mut Model, args: &Args, device: &Device) -> Result<f64> {
+    let (batch, count) = (args.batch.get(), args.tokens.get());
+    for position in (0..args.context).step_by(PROMPT_CHUNK) {
+        let length = PROMPT_CHUNK.min(args.context - position);
+        let ids = Tensor::arange(0, length as u32, device)?;
+        model.forward(&ids.unsqueeze(0)?.repeat((batch, 1))?, position)?;
+    }
+    let mut sampler = LogitsProcessor::new(0, Some(args.temperature), args.top_p);
+    let mut tokens = Vec::from_iter(1..=batch as u32);
     device.synchronize()?;
     let start = Instant::now();
-    let mut token = 1u32;
-    for position in 0..tokens {
-        let logits = model.forward(&Tensor::new(&[[token]], device)?, position)?;
-        token = logits.flatten_all()?.argmax(0)?.to_scalar()?;
+    for position in args.context..args.context + count {
+        let logits = model.forward(&Tensor::from_vec(tokens, (batch, 1), device)?, position)?;
+        tokens = match args.top_p {
+            Some(_) => vec![sampler.sample(&logits.flatten_all()?)?],
+            None => logits.argmax(D::Minus1)?.flatten_all()?.to_vec1()?,
+        };
     }
-    Ok(tokens as f64 / start.elapsed().as_secs_f64())
+    Ok((batch * count) as f64 / start.elapsed().as_secs_f64())
 }
 
 fn main() -> Result<()> {
-    let Args {
-        file,
-        tokens,
-        repeats,
-    } = Args::parse();
-    let device = Device::best_rocm()?;
+    let (args, device) = (Args::parse(), Device::best_rocm()?);
+    let file = &args.file;
     let load =
-        || Model::load(&file, &device).with_context(|| format!("cannot load {}", file.display()));
+        || Model::load(file, &device).with_context(|| format!("cannot load {}", file.display()));
     let mut model = load()?;
-    tokens_a_second(&mut model, tokens.get(), &device)?;
+    tokens_a_second(&mut model, &args, &device)?;
     let mut speeds = Vec::new();
-    for _ in 0..repeats.get() {
+    for _ in 0..args.repeats.get() {
         model = model.with_empty_context().map_or_else(load, Ok)?;
-        speeds.push(tokens_a_second(&mut model, tokens.get(), &device)?);
+        speeds.push(tokens_a_second(&mut model, &args, &device)?);
     }
     speeds.sort_by(f64::total_cmp);
     let last = speeds.len() - 1;
     let median = (speeds[last / 2] + speeds[last.div_ceil(2)]) / 2.0;
+    let peak = device.as_rocm_device()?.memory_use().peak >> 20;
     println!(
-        "{median:.1} tokens/s (from {:.1} to {:.1})",
+        "{median:.1} tokens/s (from {:.1} to {:.1}), with {peak} MiB at the peak",
         speeds[0], speeds[last]
     );
     Ok(())

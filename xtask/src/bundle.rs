@@ -36,6 +36,9 @@ pub struct Args {
     /// Add `compare`, which runs the op benchmark beside Candle's CUDA backend and PyTorch
     #[arg(long)]
     compare: bool,
+    /// Add `race`, which times generation beside llama.cpp
+    #[arg(long)]
+    race: bool,
     /// Add the `minilm` example, and its model as data/minilm
     #[arg(long)]
     minilm: bool,
@@ -65,6 +68,9 @@ pub fn run(mut args: Args) -> Result<()> {
     if args.compare {
         args.bin.push("candle-rocm".into());
     }
+    if args.race {
+        args.example.push("gguf_speed".into());
+    }
     if args.minilm {
         args.example.push("minilm".into());
     }
@@ -85,15 +91,22 @@ pub fn run(mut args: Args) -> Result<()> {
         let program = baseline::build(&toolkit, args.arch)?;
         folder.add("bin/cuda-baseline", &program, Content::LastingProgram)?;
         for script in ["compare", "peak_memory", "torch_bench"] {
-            let source = checkout().join(format!("testbed/nvidia/bench/{script}.py"));
-            folder.add(&format!("bin/{script}"), &source, Content::Data)?;
+            folder.add(&format!("bin/{script}"), &python(script), Content::Data)?;
         }
+    }
+    if args.race {
+        folder.add("bin/race", &python("race"), Content::Data)?;
+        folder.add("bin/random_gguf.py", &python("random_gguf"), Content::Data)?;
     }
     for file in &args.data {
         let name = file.file_name().unwrap_or_default().to_string_lossy();
         folder.add(&format!("data/{name}"), file, Content::Data)?;
     }
     folder.finish()
+}
+
+fn python(script: &str) -> PathBuf {
+    checkout().join(format!("testbed/nvidia/bench/{script}.py"))
 }
 
 fn build(args: &Args) -> Result<Vec<Artifact>> {
