@@ -33,3 +33,10 @@ impl Module {
 
 /// In the order of [`table::MODULES`].
 pub static MODULES: &[Module] = include!(concat!(env!("OUT_DIR"), "/hip_modules.rs"));
+
+/// The texts of [`table::LIBRARIES`], one of which each generated kernel starts with.
+pub mod libraries {
+    pub static ROWS: &str = include_str!(concat!(env!("OUT_DIR"), "/rows.h"));
+    pub static ACTIVATIONS: &str = include_str!(concat!(env!("OUT_DIR"), "/activations.h"));
+    pub static LINEARS: &str = include_str!(concat!(env!("OUT_DIR"), "/linears.h"));
+}

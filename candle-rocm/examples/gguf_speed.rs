@@ -134,6 +134,7 @@ fn main() -> Result<()> {
         || Model::load(file, &device).with_context(|| format!("cannot load {}", file.display()));
     let mut model = load()?;
     tokens_a_second(&mut model, &args, &device)?;
+    device.as_rocm_device()?.wait_for_kernels();
     let mut speeds = Vec::new();
     for _ in 0..args.repeats.get() {
         model = model.with_empty_context().map_or_else(load, Ok)?;

@@ -10,6 +10,8 @@ mod gguf;
 mod mrope;
 mod recurrent;
 mod relative_position;
+#[cfg(feature = "rocm")]
+mod rocm_sampling;
 mod rope;
 
 // A crate may not name by path a macro that it exports from included code. So our patch exports

@@ -13,6 +13,7 @@ const FLOATS: DTypes = DTypes::of(&[
 ]);
 const BLAS: DTypes = DTypes::of(&[DType::BF16, DType::F16, DType::F32, DType::F64]);
 const UP_TO_F32: DTypes = DTypes::of(&[DType::BF16, DType::F16, DType::F32]);
+const F32: DTypes = DTypes::of(&[DType::F32]);
 /// One type of each size, for kernels that only move bits. See [`DType::bits`].
 const BITS: DTypes = DTypes::of(&[DType::U8, DType::I16, DType::U32, DType::I64]);
 /// For kernels that move whole vectors, read quantized blocks, or take their types as arguments.
@@ -37,7 +38,10 @@ operations! {
     }
     /// By the size of the condition's type.
     Select { By8: BITS, By16: BITS, By32: BITS, By64: BITS, }
-    Access { Vectorized: BITS, Strided: BITS, }
+    /// `Uneven` writes vectors, and reads rows that are not aligned to them.
+    Access { Vectorized: BITS, Strided: BITS, Uneven: BITS, }
+    /// The same without that form.
+    EvenAccess { Vectorized: BITS, Strided: BITS, }
     ExprAccess { Vectorized: BYTES, Strided: BYTES, }
     MultiTensor { Any: BYTES, }
     /// `Min` and `Max` also find where the extreme is.
@@ -48,6 +52,7 @@ operations! {
     /// Which two elements of a head rotate together: i and i + half, or 2i and 2i + 1.
     Rope { NeoX: FLOATS, Interleaved: FLOATS, }
     Gather { Elements: BITS, Vectors: BYTES, }
+    GatherRows { Rows: BITS, }
     Scatter { Set: BITS, Add: ALL, AddVectors: ALL, }
     SortTile { Keys: ALL, }
     /// By the size of the keys.
@@ -65,26 +70,31 @@ operations! {
         Q4_0: BYTES, Q4_1: BYTES, Q5_0: BYTES, Q5_1: BYTES, Q8_0: BYTES,
         Q2K: BYTES, Q3K: BYTES, Q4K: BYTES, Q5K: BYTES, Q6K: BYTES, Q8K: BYTES,
     }
-    GemvFused { Weights: UP_TO_F32, }
-    /// By the rows of a tile: half of `GEMM_SMALL_TILE`, or all.
-    GemmSmall { Short: UP_TO_F32, Tall: UP_TO_F32, }
-    Quantize { Q8: UP_TO_F32, F16: UP_TO_F32, }
+    /// Weights that are not quantized.
+    Floats { Weights: UP_TO_F32, }
+    /// The last has the first vector of every row, then the second of every row, and so on.
+    Quantize { Q8: UP_TO_F32, F16: UP_TO_F32, F16Interleaved: UP_TO_F32, }
     Experts {
         Starts: BYTES, Gemv: UP_TO_F32, Short: UP_TO_F32, Tall: UP_TO_F32, Unaligned: UP_TO_F32,
     }
     /// By the largest head size that the kernel takes.
     AttnPrefill {
-        Head32: DTypes::of(&[DType::F32]),
+        Head32: F32,
         Head64: UP_TO_F32, Head128: UP_TO_F32, Head256: UP_TO_F32, Head512: UP_TO_F32,
     }
     AttnSplitKv { Head64: UP_TO_F32, Head128: UP_TO_F32, Head256: UP_TO_F32, }
+    AttnMasked { Head64: UP_TO_F32, Head128: UP_TO_F32, Head256: UP_TO_F32, }
     AttnDecode { Query: UP_TO_F32, }
+    /// By the query heads that a block takes. Its blocks are smaller, for when there are many.
+    AttnDecodeGqa { Heads1: UP_TO_F32, Heads2: UP_TO_F32, Heads3: UP_TO_F32, Heads4: UP_TO_F32, }
     AttnCombine { Parts: UP_TO_F32, }
     Convolve { Narrow: ALL, Wide: BLAS, Transposed: ALL, }
     Im2col { Patches: BITS, }
     Col2im { Patches: BLAS, }
     Resample { Average: ALL, Max: ALL, Nearest: BITS, Bilinear: ALL, }
     Random { Uniform: FLOATS, Normal: FLOATS, }
+    /// The launches that draw a token, in their order.
+    SampleStep { Peaks: F32, Digits: F32, Sums: F32, Draw: F32, }
 }
 
 families! {
@@ -93,6 +103,7 @@ families! {
         "binary" {
             BINARY: Binary, ElementwiseArgs, BLOCK;
             BINARY_STRIDED: AnyOp, ElementwiseArgs, BLOCK;
+            BINARY_UNEVEN: AnyOp, ElementwiseArgs, BLOCK;
             COMPARE: Compare, ElementwiseArgs, BLOCK;
             COMPARE_STRIDED: AnyOp, ElementwiseArgs, BLOCK;
         }
@@ -103,8 +114,8 @@ families! {
         }
         "copy" {
             COPY: Access, ElementwiseArgs, BLOCK;
-            FILL: Access, ElementwiseArgs, BLOCK;
-            TRANSPOSE: Access, TransposeArgs, BLOCK;
+            FILL: EvenAccess, ElementwiseArgs, BLOCK;
+            TRANSPOSE: EvenAccess, TransposeArgs, BLOCK;
         }
         "expr" { EXPR: ExprAccess, ExprArgs, BLOCK; }
         "multi_tensor" { MULTI_TENSOR: MultiTensor, MultiTensorArgs, BLOCK; }
@@ -129,21 +140,33 @@ families! {
         }
         "gemm" { GEMM: Gemm, MatmulArgs, BLOCK; }
         "gemv_fused" {
-            QGEMV_FUSED: Quantized, GemvFusedArgs, BLOCK;
-            GEMV_FUSED: GemvFused, GemvFusedArgs, BLOCK;
+            QGEMV_FUSED: Quantized, LinearArgs, BLOCK;
+            GEMV_FUSED: Floats, LinearArgs, BLOCK;
         }
-        "gemm_small" { GEMM_SMALL: GemmSmall, GemmSmallArgs, BLOCK; }
+        "gemv_rows" {
+            QGEMV_ROWS_4: Quantized, LinearArgs, BLOCK;
+            QGEMV_ROWS_8: Quantized, LinearArgs, BLOCK;
+            GEMV_ROWS_4: Floats, LinearArgs, BLOCK;
+            GEMV_ROWS_8: Floats, LinearArgs, BLOCK;
+        }
+        "gemv_experts" {
+            QGEMV_EXPERTS: Quantized, LinearArgs, BLOCK;
+            GEMV_EXPERTS: Floats, LinearArgs, BLOCK;
+        }
+        "gemm_small" {
+            GEMM_SMALL_SHORT: Floats, LinearArgs, BLOCK;
+            GEMM_SMALL_TALL: Floats, LinearArgs, BLOCK;
+        }
         "experts" { EXPERTS: Experts, GroupedMatmulArgs, BLOCK; }
     }
     "quant" {
         "dequantize" { DEQUANTIZE: Quantized, DequantizeArgs, BLOCK; }
         "quantize" { QUANTIZE: Quantize, QuantizeArgs, BLOCK; }
-        "qgemm_small" { QGEMM_SMALL: Quantized, GemmSmallArgs, BLOCK; }
-        "qgemv" {
-            QGEMV_1: Quantized, GroupedMatmulArgs, BLOCK;
-            QGEMV_4: Quantized, GroupedMatmulArgs, BLOCK;
-            QGEMV_8: Quantized, GroupedMatmulArgs, BLOCK;
+        "qgemm_small" {
+            QGEMM_SMALL_SHORT: Quantized, LinearArgs, BLOCK;
+            QGEMM_SMALL_TALL: Quantized, LinearArgs, BLOCK;
         }
+        "qgemv" { QGEMV: Quantized, GroupedMatmulArgs, BLOCK; }
         "qgemm" {
             QGEMM_SHORT: Quantized, GroupedMatmulArgs, BLOCK;
             QGEMM_TALL: Quantized, GroupedMatmulArgs, BLOCK;
@@ -156,11 +179,15 @@ families! {
             MULTI_ROPE_COPY: Rope, MultiRopeCopyArgs, BLOCK;
         }
         "attn_prefill" { ATTN_PREFILL: AttnPrefill, AttentionArgs, BLOCK; }
+        "attn_masked" { ATTN_MASKED: AttnMasked, AttentionArgs, BLOCK; }
         "attn_split_kv" {
             ATTN_SPLIT_KV: AttnSplitKv, AttentionArgs, BLOCK;
             ATTN_COMBINE: AttnCombine, AttentionArgs, BLOCK;
         }
-        "attn_decode" { ATTN_DECODE: AttnDecode, AttentionArgs, ATTN_DECODE_BLOCK; }
+        "attn_decode" {
+            ATTN_DECODE: AttnDecode, AttentionArgs, ATTN_DECODE_BLOCK;
+            ATTN_DECODE_GQA: AttnDecodeGqa, AttentionArgs, BLOCK;
+        }
     }
     "conv" {
         "conv" {
@@ -173,6 +200,7 @@ families! {
     "index" {
         "indexing" {
             GATHER: Gather, GatherArgs, BLOCK;
+            GATHER_UNEVEN: GatherRows, GatherArgs, BLOCK;
             SCATTER: Scatter, ScatterArgs, BLOCK;
         }
         "sort" {
@@ -180,4 +208,8 @@ families! {
             SORT_MERGE: SortMerge, SortArgs, BLOCK;
         }
     }
+    "sample" { "sample" { SAMPLE: SampleStep, SampleArgs, BLOCK; } }
 }
+
+/// The headers in the folder `generated`, with one of which each generated kernel starts.
+pub const LIBRARIES: [&str; 3] = ["rows", "activations", "linears"];

@@ -6,6 +6,7 @@
 #![warn(clippy::undocumented_unsafe_blocks)]
 
 mod arch;
+mod codegen;
 mod custom;
 mod device;
 mod error;
@@ -24,7 +25,10 @@ pub use device::{Argument, Buffer, CustomOpScope, Device, Operand, Output, View}
 pub use error::{Error, Result};
 pub use exec::Counters;
 pub use hip::{GpuInfo, LaunchConfig};
-pub use ir::{Attention, AttentionInputs, Conv, Indexing, Kind, Reduction, Resampling};
+pub use ir::{
+    Attention, AttentionInputs, Conv, Indexing, Kind, Mask, Reduction, Resampling, Sampling,
+};
 pub use ir::{Binary, Compare, DType, Normalize, Operation, Random, Rope, Unary};
 pub use ir::{Dims, QuantType, Scalar};
 pub use memory::{MemoryUse, WeightSizes};
+pub use settings::Compilation;

@@ -53,6 +53,9 @@ pub fn test_models(args: Args) -> Result<()> {
             .arg("--bins"),
     )?;
     let mut records = bench.judge_all(&[])?;
+    let costs = bench.scratch.path().join("costs");
+    let mut count = bench.on(&bench.targets[0], bench.judge.as_os_str())?;
+    execute(count.args(["cost", "--records"]).arg(&costs))?;
     for gpu in &bench.targets {
         let mut test = bench.cargo(gpu, "test", "judge/rocm")?;
         test.env("JUDGE_FORMS", &forms)
@@ -73,7 +76,7 @@ pub fn test_models(args: Args) -> Result<()> {
         execute(
             Command::new(&bench.judge)
                 .arg("page")
-                .arg(page)
+                .args([page, costs])
                 .args(records),
         )?;
     }

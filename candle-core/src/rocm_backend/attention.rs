@@ -4,7 +4,7 @@ use super::held::Held;
 use super::storage::RocmStorage;
 use crate::backend::BackendDevice;
 use crate::{bail, DeviceLocation, Layout, Result, Shape, Tensor};
-use rocm_backend::{Attention, AttentionInputs, Kind, View};
+use rocm_backend::{Attention, AttentionInputs, Kind, Mask, View};
 
 /// The order of the dimensions of `q`, `k`, `v` and the result.
 #[derive(Clone, Copy, Default)]
@@ -103,9 +103,9 @@ impl Settings<'_> {
                     .map(|(argument, held)| self.view(argument, (&held.storage, held.layout)));
                 view.transpose()
             });
+        let fill = fill?;
         let inputs = AttentionInputs {
-            mask: mask?,
-            fill: fill?,
+            masks: [mask?.map(|values| Mask { values, fill }), None, None],
             alibi_slopes: alibi_slopes?,
             cu_seqlens: of_q?.zip(of_k?).map(Into::into),
             block_table: block_table?,
@@ -113,12 +113,12 @@ impl Settings<'_> {
             ..AttentionInputs::plain(q, k, v)
         };
         let attention = Attention {
-            scale: self.scale.into(),
             softcap: self.softcap.map(Into::into),
             window: self.window,
             max_seqlen: sequences.map_or([0; 2], |sequences| sequences.max_seqlen),
             nan_if_hidden: self.nan_if_hidden,
             precise: self.precise,
+            ..Attention::plain(self.scale.into())
         };
         let (inputs, has) = inputs.into_list();
         let operands: Vec<_> = inputs.iter().map(View::operand).collect();

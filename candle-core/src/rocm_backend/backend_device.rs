@@ -14,6 +14,10 @@ impl RocmDevice {
 
     fn upload(&self, data: CpuStorageRef) -> Result<RocmStorage> {
         let (dtype, bytes) = dtype::to_bytes(data);
+        // Fusion sees no uploaded value, and must know when weights are replaced by zero.
+        if dtype == DType::F32 && *bytes == 0f32.to_le_bytes() {
+            return self.produce("zeros", &Kind::Fill(Scalar::default()), &[], dtype, &[]);
+        }
         self.storage_from_bytes(dtype, &bytes)
     }
 

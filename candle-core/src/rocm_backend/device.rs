@@ -2,7 +2,7 @@
 
 use crate::Result;
 use parking_lot::{Mutex, MutexGuard};
-use rocm_backend::{Counters, MemoryUse};
+use rocm_backend::{Compilation, Counters, MemoryUse};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::Arc;
 
@@ -97,6 +97,18 @@ impl RocmDevice {
     /// makes it, and fails there. `CANDLE_ROCM_FUSION=off` starts with it off.
     pub fn set_fusion(&self, fuses: bool) {
         self.backend().set_fusion(fuses)
+    }
+
+    /// When this device's generated kernels are compiled. That changes no result.
+    /// `CANDLE_ROCM_JIT` gives the first value.
+    pub fn set_compilation(&self, when: Compilation) {
+        self.backend().set_compilation(when)
+    }
+
+    /// Compiles the generated kernels that this GPU's ops have asked for so far, and waits for
+    /// that. A benchmark calls it after warming up, and a server before it takes requests.
+    pub fn wait_for_kernels(&self) {
+        self.backend().wait_for_kernels()
     }
 
     /// The work that all threads have given this device. It starts the calling thread's pending

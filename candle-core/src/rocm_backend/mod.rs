@@ -19,6 +19,8 @@ mod ops;
 mod quantized;
 mod quantized_file;
 mod quantized_ops;
+#[doc(hidden)]
+pub mod sample;
 mod slice;
 mod storage;
 
@@ -31,7 +33,9 @@ pub(crate) use experts::indexed_moe_forward;
 pub use quantized::QRocmStorage;
 pub(crate) use quantized::{on_host, qtensor_from_bytes};
 pub(crate) use quantized_file::{read_ggml_tensor, read_gguf_tensor, read_tensor};
-pub use rocm_backend::{Counters, Error as RocmError, KernelSource, LaunchConfig, MemoryUse};
+pub use rocm_backend::{
+    Compilation, Counters, Error as RocmError, KernelSource, LaunchConfig, MemoryUse,
+};
 pub use slice::RocmSlice;
 pub use storage::RocmStorage;
 

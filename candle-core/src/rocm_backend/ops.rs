@@ -494,11 +494,15 @@ impl BackendStorage for RocmStorage {
 
     fn copy_strided_src(&self, dst: &mut Self, dst_offset: usize, layout: &Layout) -> Result<()> {
         let element = dtype::moved_element(dst.dtype, "copy")?;
+        let from = self.moved(layout, "copy")?;
+        if dst_offset == 0 && dst.shares_rows_of(from, None)? {
+            return Ok(());
+        }
         let to = Operand {
             offset: dst_offset,
             ..Operand::contiguous(&dst.buffer, element, layout.dims())
         };
-        dst.write("copy", &Kind::Copy, &[self.moved(layout, "copy")?], to)
+        dst.write("copy", &Kind::Copy, &[from], to)
     }
 
     fn copy2d(
@@ -520,6 +524,10 @@ impl BackendStorage for RocmStorage {
             dims: &dims,
             strides: Some(&strides[0]),
         };
+        let spans_all = rows.checked_mul(dst_pitch) == Some(dst.buffer.bytes() / from.dtype.size());
+        if dst_offset == 0 && spans_all && dst.shares_rows_of(from, Some(rows))? {
+            return Ok(());
+        }
         let to = Operand {
             buffer: &dst.buffer,
             dtype: dtype::moved_element(dst.dtype, name)?,

@@ -75,6 +75,18 @@ impl RocmStorage {
         Ok(self.device.backend().submit(name, kind, inputs, output)?)
     }
 
+    /// For the first part of a concatenation, or a copy. True if no copy is needed.
+    #[inline]
+    pub(super) fn shares_rows_of(&mut self, src: Operand, rows: Option<usize>) -> Result<bool> {
+        let is_alike = dtype::moved_element(self.dtype, "copy")? == src.dtype;
+        Ok(!self.is_in_tensor
+            && is_alike
+            && self
+                .device
+                .backend()
+                .share_rows(src, &mut self.buffer, rows)?)
+    }
+
     /// For an op that computes with the elements.
     #[inline]
     pub(super) fn operand<'a>(

@@ -12,9 +12,9 @@ template <u32 KEYS> DEVICE Span split_of(Span span, u32 split, const FastDivmod6
   return {greatest<i32>(span.begin, first * KEYS), least<i32>(span.end, (first + each) * KEYS)};
 }
 
-template <class WarpTile>
+template <class WarpTile, bool ANY_MASKS>
 DEVICE void store_rows(const AttentionArgs &args, const WarpTile &warp_tile,
-                       const Softmax<WarpTile> &softmax, u32 rows_left, u32 part) {
+                       const Softmax<WarpTile, ANY_MASKS> &softmax, u32 rows_left, u32 part) {
   using T = typename WarpTile::T;
   const Sequence &sequence = softmax.sequence;
   u64 lines[WarpTile::OWNED];
@@ -83,7 +83,7 @@ template <class P> DEVICE void attn_block(const AttentionArgs &args, u64 block) 
   u32 warp_tile_index = wave_index() / WarpTile::WAVES, share = warp_tile_index % P::SHARES;
   u32 warp_tile_row = first_row + warp_tile_index / P::SHARES * WarpTile::ROWS;
   Span seen = warp_tile_row < row_count ? seen_by(warp_tile_row, WarpTile::ROWS) : Span{};
-  Softmax<WarpTile> softmax(args, sequence);
+  Softmax<WarpTile, P::ANY_MASKS> softmax(args, sequence);
   UNROLL
   for (u32 owned = 0; owned < WarpTile::OWNED; owned++)
     softmax.start(owned, row_at(warp_tile_row + WarpTile::row(owned)));

@@ -1,11 +1,7 @@
 // From a warp tile's raw scores to weights: what changes and hides scores, and the running softmax.
 
-#include "attention/sequence.h"
+#include "attention/mask.h"
 #include "attention/warp_tile.h"
-
-struct Larger {
-  DEVICE f32 operator()(f32 a, f32 b) const { return fmax(a, b); }
-};
 
 template <class T> DEVICE f32 tanh_for(f32 x) {
   if constexpr (!is_half<T>)
@@ -20,7 +16,7 @@ struct Row {
   u32 head, query;
 };
 
-template <class WarpTile> struct Softmax {
+template <class WarpTile, bool ANY_MASKS> struct Softmax {
   using T = typename WarpTile::T;
   using Scores = typename WarpTile::Scores;
   static constexpr u32 OWNED = WarpTile::OWNED, ITEMS = WarpTile::ITEMS;
@@ -68,22 +64,17 @@ template <class WarpTile> struct Softmax {
     }
   }
 
-  template <class Element> DEVICE void apply_mask(Scores &scores, i32 first_key) const {
+  template <class Element, bool SPLIT>
+  DEVICE void apply_mask(const ScoreMask &mask, f32 replacement, Scores &scores,
+                         i32 first_key) const {
     const Element *lines[OWNED];
     UNROLL
     for (u32 owned = 0; owned < OWNED; owned++)
-      lines[owned] = at<Element>(args.mask, sequence.outer, computed_here(rows[owned].head),
+      lines[owned] = at<Element>(mask.rows, sequence.outer, computed_here(rows[owned].head),
                                  computed_here(rows[owned].query));
-    f32 replacement = lowest<f32>();
-    if (same<Element, u8> && args.fill)
-      replacement = DType(args.fill_type) == DType::F32 ? *typed<f32>(args.fill)
-                                                        : widen(*typed<T>(args.fill));
     for_each(scores, computed_here(first_key), [&](f32 &score, u32 owned, u32 key) {
-      Element element = lines[owned][least(key, sequence.keys - 1) * args.mask_key_stride];
-      if constexpr (same<Element, u8>)
-        score = bool(element) == bool(args.fill) ? replacement : score;
-      else
-        score += widen(element);
+      Element element = lines[owned][key_offset<SPLIT>(mask, least(key, sequence.keys - 1))];
+      score = masked(mask, element, replacement, score);
     });
   }
 
@@ -94,14 +85,30 @@ template <class WarpTile> struct Softmax {
                [&](f32 &score, u32, i32) { score = args.softcap * tanh_for<T>(score); });
     if (args.alibi_slopes)
       apply_alibi(scores, first_key);
-    if (!args.mask.data)
-      return;
-    if (DType(args.mask_type) == DType::U8)
-      apply_mask<u8>(scores, first_key);
-    else if (is_half<T> && DType(args.mask_type) == DType::F32)
-      apply_mask<f32>(scores, first_key);
+    if constexpr (ANY_MASKS)
+      apply_any_masks(scores, first_key);
+    else if (args.mask_count > 0)
+      apply_plain_mask(args.masks[0], scores, first_key);
+  }
+
+  DEVICE void apply_plain_mask(const ScoreMask &mask, Scores &scores, i32 first_key) const {
+    if (DType(mask.dtype) == DType::U8)
+      apply_mask<u8, false>(mask, replacement_of<T>(mask), scores, first_key);
+    else if (is_half<T> && DType(mask.dtype) == DType::F32)
+      apply_mask<f32, false>(mask, 0, scores, first_key);
     else
-      apply_mask<T>(scores, first_key);
+      apply_mask<T, false>(mask, 0, scores, first_key);
+  }
+
+  DEVICE void apply_any_masks(Scores &scores, i32 first_key) const {
+    ROLLED
+    for (u32 i = 0; i < args.mask_count; i++) {
+      const ScoreMask &mask = args.masks[i];
+      with_mask_type<T>(mask, [&](auto type) {
+        using Element = decltype(type);
+        apply_mask<Element, is_float<Element>>(mask, replacement_of<T>(mask), scores, first_key);
+      });
+    }
   }
 
   DEVICE void hide(Scores &scores, i32 first_key) const {
@@ -142,5 +149,7 @@ template <class WarpTile> struct Softmax {
       score = rough_exp2(fma(score - bases[owned], args.exponent_scale, LIFT));
       totals[owned] += score;
     });
+    if (ANY_MASKS && args.zeroed)
+      apply_mask<u8, false>(args.masks[args.zeroed - 1], 0, scores, first_key);
   }
 };

@@ -7,7 +7,9 @@
 #include "prelude/tile_chain.h"
 
 // How a block divides its work. With FEW rows, waves take different keys instead.
-template <class Element, u32 HEAD_SIZE, bool FEW> struct Plan {
+// Without ANY_MASKS there is one at most, of bytes or floats with a plain stride along the keys.
+template <class Element, u32 HEAD_SIZE, bool FEW, bool WITH_ANY_MASKS = false> struct Plan {
+  static constexpr bool ANY_MASKS = WITH_ANY_MASKS;
   using T = Element;
   static constexpr u32 HEAD = HEAD_SIZE;
   // A wave has the registers for 16 rows of WIDTH.

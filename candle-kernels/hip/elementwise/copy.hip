@@ -3,13 +3,13 @@
 #include "elementwise/elementwise.h"
 
 template <Access HOW, class T> DEVICE void copy(const ElementwiseArgs &args, u32 block) {
-  elementwise<HOW == Access::Vectorized, T, T>(args, block, [](auto, auto x) { return x; });
+  elementwise<HOW, T, T>(args, block, [](auto, auto x) { return x; });
 }
 
-template <Access HOW, class T> DEVICE void fill(const ElementwiseArgs &args, u32 block) {
+template <EvenAccess HOW, class T> DEVICE void fill(const ElementwiseArgs &args, u32 block) {
   T value = from_scalar<T>(args.scalars[0]);
-  elementwise<HOW == Access::Vectorized, T>(
-      args, block, [&](auto out) { return out.of([&](u32) { return value; }); });
+  elementwise<Access(HOW), T>(args, block,
+                              [&](auto out) { return out.of([&](u32) { return value; }); });
 }
 
 // Each thread transposes a square of vectors in its registers, so both sides move whole vectors.
@@ -58,12 +58,12 @@ DEVICE void transpose_elements(const TransposeArgs &args, const T *src, T *dst, 
       dst[(column + j) * args.dst_pitch + row + across] = tile[across][j];
 }
 
-template <Access HOW, class T> DEVICE void transpose(const TransposeArgs &args, u32 block) {
+template <EvenAccess HOW, class T> DEVICE void transpose(const TransposeArgs &args, u32 block) {
   u32 tile_row = divmod(block, args.row_tiles);
   u32 tile_column = divmod(block, args.column_tiles);
   const T *src = typed<T>(args.src.data) + locate(args.src.indexer, block);
   T *dst = typed<T>(args.dst.data) + locate(args.dst.indexer, block);
-  if constexpr (HOW == Access::Vectorized)
+  if constexpr (HOW == EvenAccess::Vectorized)
     transpose_vectors(args, src, dst, tile_row, tile_column);
   else
     transpose_elements(args, src, dst, tile_row, tile_column);

@@ -50,6 +50,15 @@ template <Unary OP, class T> DEVICE Wide<T> of_number(Wide<T> x, Wide<T> paramet
     return of_float<OP, T>(x, parameter);
 }
 
+// With the op's scalars, as the bits of values of its wide type.
+template <Unary OP, class T> DEVICE Wide<T> apply_unary(Wide<T> x, u64 first, u64 second) {
+  using W = Wide<T>;
+  if constexpr (OP == Unary::Affine)
+    return add(multiply(x, from_scalar<W>(first)), from_scalar<W>(second));
+  else
+    return of_number<OP, T>(x, from_scalar<W>(first));
+}
+
 // An integer over 0 is 0, and the lowest one over -1 wraps.
 template <class W> DEVICE W divide(W a, W b) {
   if constexpr (is_float<W>)
@@ -67,5 +76,14 @@ template <class W> DEVICE W arithmetic(Binary op, W a, W b) {
   case Binary::Div: return divide(a, b);
   case Binary::Minimum: return a > b || b != b ? b : a;
   default: return a < b || b != b ? b : a;
+  }
+}
+
+template <class W> DEVICE u8 holds(Compare op, W a, W b) {
+  switch (op) {
+  case Compare::Eq: return a == b;
+  case Compare::Ne: return a != b;
+  case Compare::Lt: return a < b;
+  default: return a <= b;
   }
 }

@@ -63,6 +63,40 @@ template <Gather UNIT, class T> DEVICE void gather(const GatherArgs &args, u32 b
     report_unless_skipped(ids[i], args.check);
 }
 
+// Whole rows of `args.row` elements go to a contiguous output, a vector of it at a time.
+template <GatherRows, class T> DEVICE void gather_uneven(const GatherArgs &args, u32 block) {
+  constexpr u32 N = VECTOR_SIZE<T>;
+  u32 first = (block * BLOCK + thread_index()) * N;
+  if (first >= args.count)
+    return;
+  // The last vector may be a part of one. It reads the last whole one's worth of elements.
+  u32 start = least(first, args.count - N), rows = start, offsets[2];
+  u32 in_first = least(args.row.value - divmod(rows, args.row), N), to_second = in_first % N;
+  i64 ids[2];
+  locate(args.ids.indexer, start, to_second, offsets);
+  with_id_reader(args.ids.data, args.check,
+                 [&](auto read) { ids[0] = read(offsets[0]), ids[1] = read(offsets[1]); });
+  locate(args.src.indexer, start, to_second, offsets);
+  const T *from[2];
+  UNROLL
+  for (u32 i = 0; i < 2; i++)
+    from[i] = typed<T>(args.src.data) + (offsets[i] + ids[i] * args.id_stride);
+  auto vector = Vector<T, N>::of([&](u32 j) {
+    bool is_usable = in_range(j < in_first ? +ids[0] : +ids[1], args.check);
+    return is_usable ? *(j < in_first ? from[0] + j : from[1] + (j - in_first)) : T();
+  });
+  if (start == first) {
+    vector.store(typed<T>(args.dst.data) + first);
+  } else {
+    UNROLL
+    for (u32 j = 0; j < N; j++)
+      if (start + j >= first)
+        typed<T>(args.dst.data)[start + j] = vector[j];
+  }
+  report_unless_skipped(ids[0], args.check);
+  report_unless_skipped(ids[1], args.check);
+}
+
 // Of the positions in a line that share an id, the first does the work of all, in order. So
 // there are no atomics, and duplicates resolve as on the CPU. With a sorting order they are
 // neighbours; without, the line is short and is searched.

@@ -88,8 +88,8 @@ template <class T, u32 ROWS, u32 COLUMNS> struct BlockGemm {
 
 // Stages LINES rows or columns, a vector of the depth at a time. `start(line)` is a line's first
 // element. If ALIGNED, lines are contiguous and made of whole, aligned vectors.
-template <class T, u32 LINES, bool ALIGNED, u32 DEEP = SLICE<T>> struct LineStager {
-  static constexpr u32 N = VECTOR_SIZE<T>, PER_LINE = DEEP / N, STEP = BLOCK / PER_LINE;
+template <class T, u32 LINES, bool ALIGNED> struct LineStager {
+  static constexpr u32 N = VECTOR_SIZE<T>, PER_LINE = SLICE<T> / N, STEP = BLOCK / PER_LINE;
   static constexpr u32 COUNT = (LINES + STEP - 1) / STEP;
   const T *lines[COUNT];
   u64 depth_stride;
@@ -125,7 +125,7 @@ template <class T, u32 LINES, bool ALIGNED, u32 DEEP = SLICE<T>> struct LineStag
     UNROLL
     for (u32 i = 0; i < COUNT; i++)
       if (LINES >= STEP || line(i) < LINES)
-        held[i].store(slice + line(i) * (DEEP + N) + offset());
+        held[i].store(slice + line(i) * SLICE_PITCH<T> + offset());
   }
 };
 

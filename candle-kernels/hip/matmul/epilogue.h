@@ -42,3 +42,23 @@ DEVICE Values<N> run_epilogue(const GemmGroup &group, u32 dtype, Values<2 * N> p
       });
   return run_expr(group.epilogue, epilogue_args);
 }
+
+// A generated kernel goes on from each result: `tail(output, position, value)` says whether the
+// result itself is stored.
+struct NoTail {
+  DEVICE bool operator()(u32, u32, f32) const { return true; }
+};
+
+// Rows past the last are dropped.
+template <u32 N, class Tail>
+DEVICE void store_results(const LinearArgs &args, const GemmGroup &group, Array<u32, N> rows,
+                          u32 column, Values<N> results, Tail tail) {
+  UNROLL
+  for (u32 i = 0; i < N; i++) {
+    u32 position = rows[i] * group.n + column;
+    if (rows[i] < args.m && tail(group.output, position, results[i]))
+      with_float_type(group.dst_type, [&](auto type) {
+        typed<decltype(type)>(group.dst)[position] = narrow<decltype(type)>(results[i]);
+      });
+  }
+}

@@ -11,8 +11,8 @@ template <class T> DEVICE const T *weight_row(const GroupedMatmulArgs &args, u32
 template <class T> DEVICE void expert_gemv(const GroupedMatmulArgs &args, u64 block) {
   constexpr u32 C = QGEMV_COLUMNS, N = VECTOR_SIZE<T>;
   using P = Vector<T, N>;
-  ColumnGroup group(args, block, 1, C);
-  const T *src = typed<T>(args.src) + u64(Slot(args.routing, group.first_slot).input) * args.k;
+  ColumnGroup group(args, block, C);
+  const T *src = typed<T>(args.src) + u64(Slot(args.routing, group.slot).input) * args.k;
   Array<f32, C> sums = {};
   ROLLED
   for (u32 k = group.lane * N; k < args.k; k += group.lanes * N) {
@@ -21,7 +21,7 @@ template <class T> DEVICE void expert_gemv(const GroupedMatmulArgs &args, u64 bl
     for (u32 c = 0; c < C; c++)
       sums[c] = dot(x, P::load(weight_row<T>(args, group.weight_row(args, c)) + k), sums[c]);
   }
-  group.store<C>(args, reduce_along<BLOCK>(sums, group.lanes, Each<Plus>{}));
+  group.store(args, reduce_along<BLOCK>(sums, group.lanes, Each<Plus>{}));
 }
 
 // Where each expert's slots start in the sorted order. Any after the last one's are out of range.

@@ -22,16 +22,16 @@ struct Slot {
   }
 };
 
-// The block of a kernel that gives each few columns to a run of threads.
+// The block of a kernel that gives each few columns of one slot to a run of threads.
 struct ColumnGroup {
-  u32 lanes, lane, first_slot, expert, first_column;
+  u32 lanes, lane, slot, expert, first_column;
 
-  DEVICE ColumnGroup(const GroupedMatmulArgs &args, u64 block, u32 slots, u32 columns) {
+  DEVICE ColumnGroup(const GroupedMatmulArgs &args, u64 block, u32 columns) {
     lanes = 1 << args.lanes_shift;
     lane = thread_index() & (lanes - 1);
     first_column = (global_thread(divmod(block, args.column_tiles)) >> args.lanes_shift) * columns;
-    first_slot = block * slots;
-    expert = args.routing.experts ? typed<u32>(args.routing.experts)[first_slot] : 0;
+    slot = block;
+    expert = args.routing.experts ? typed<u32>(args.routing.experts)[slot] : 0;
     if (!accept(expert, args.routing.expert_check))
       first_column = args.n, expert = 0;
   }
@@ -41,24 +41,19 @@ struct ColumnGroup {
     return expert * args.n + least(first_column + c, args.n - 1);
   }
 
-  template <u32 C, u32 N>
-  DEVICE void store(const GroupedMatmulArgs &args, const Array<f32, N> &sums) const {
+  template <u32 C>
+  DEVICE void store(const GroupedMatmulArgs &args, const Array<f32, C> &sums) const {
     if (lane != 0)
       return;
+    Slot own(args.routing, slot);
+    f32 factor = own.factor(args.routing);
     with_float_type(args.dst_type, [&](auto type) {
       using T = decltype(type);
+      T *line = typed<T>(args.dst) + u64(own.output) * args.n + first_column;
       UNROLL
-      for (u32 m = 0; m < N / C; m++) {
-        if (first_slot + m >= args.m)
-          continue;
-        Slot slot(args.routing, first_slot + m);
-        f32 factor = slot.factor(args.routing);
-        T *line = typed<T>(args.dst) + u64(slot.output) * args.n + first_column;
-        UNROLL
-        for (u32 c = 0; c < C; c++)
-          if (slot.valid && first_column + c < args.n)
-            line[c] = narrow<T>(sums[m * C + c] * factor);
-      }
+      for (u32 c = 0; c < C; c++)
+        if (own.valid && first_column + c < args.n)
+          line[c] = narrow<T>(sums[c] * factor);
     });
   }
 };

@@ -57,6 +57,10 @@ struct Plus {
   template <class T> DEVICE T operator()(T a, T b) const { return add(a, b); }
 };
 
+struct Larger {
+  DEVICE f32 operator()(f32 a, f32 b) const { return fmax(a, b); }
+};
+
 template <class F> struct Each {
   F combine;
   template <class T, u32 N>

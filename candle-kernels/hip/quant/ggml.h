@@ -183,13 +183,20 @@ template <class U> DEVICE f32 weight(const Run &run, u32 word, u32 i) {
   return U::OFFSET ? fma(f32(byte), run.scale, run.offset) : f32((signed char)byte) * run.scale;
 }
 
-// Stores the run's weights times `gain`. `unit` is the one that holds the run.
-template <class U> DEVICE void store_as_halves(const U &unit, u32 run, f32 gain, f16 *to) {
-  Run decoded = unit.run(U::unit_of(run), U::place_of(run));
-  decoded.scale *= gain, decoded.offset *= gain;
+// The run's weights times `gain`. A byte is set among a float's bits, where it adds to a
+// power of two, because on some GPUs converting an integer is many times slower.
+template <class U> DEVICE Array<Vector<f16, 8>, 2> as_halves(Run run, f32 gain) {
+  constexpr u32 POWER = U::OFFSET ? 0x43000000 : 0x47000000, PLACE = U::OFFSET ? 2 : 1;
+  f32 scale = run.scale * gain, zero = U::OFFSET ? 128 : 32768 + 128;
+  f32 offset = fma(-zero, scale, run.offset * gain);
+  Array<Vector<f16, 8>, 2> halves;
   UNROLL
   for (u32 first = 0; first < RUN; first += 8) {
-    auto element = [&](u32 i) { return weight<U>(decoded, decoded.bytes[(first + i) / 4], i % 4); };
-    Vector<f16, 8>::rounded(element).store(to + first);
+    auto element = [&](u32 i) {
+      u32 word = run.bytes[(first + i) / 4] ^ (U::OFFSET ? 0 : 0x80808080);
+      return fma(bit_cast<f32>(with_byte(POWER, PLACE, word, i % 4)), scale, offset);
+    };
+    halves[first / 8] = Vector<f16, 8>::rounded(element);
   }
+  return halves;
 }

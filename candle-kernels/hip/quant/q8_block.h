@@ -1,6 +1,7 @@
 // A q8 block is 16 activations as signed bytes. Its dot product with a run of weights is here too.
 
 #include "prelude/dot.h"
+#include "prelude/group.h"
 #include "prelude/load_once.h"
 #include "quant/ggml.h"
 
@@ -13,23 +14,39 @@ template <class T> DEVICE T field(const PassingPlanes &passing, u32 plane, u32 i
   return load_once(typed<T>(passing.planes.starts[plane]) + index);
 }
 
-struct Q8Block {
-  Bytes bytes;
-  // The scale, and the scaled sum. Both are NaN if the run held a NaN or an infinity.
-  Vector<f32, 2> factors;
+// The scale, and the scaled sum. Both are NaN if the run held a NaN or an infinity.
+using Q8Factors = Vector<f32, 2>;
+
+// One lane's N elements of a block.
+template <u32 N> struct Q8Part {
+  Vector<u32, N / 4> bytes;
+  Q8Factors factors;
+
+  // `at` is the place of the first element, in its block or in a row of blocks.
+  DEVICE void store(Bytes *to, Q8Factors *factors_to, u32 at, bool has) const {
+    if (has)
+      bytes.store(reinterpret_cast<u8 *>(to) + at % RUN);
+    if (has && at % RUN == 0)
+      *factors_to = factors;
+  }
 };
 
-DEVICE Q8Block to_q8_block(const Array<f32, RUN> &x) {
+using Q8Block = Q8Part<RUN>;
+
+// RUN / N neighbouring lanes share a block, which comes out the same however many they are.
+template <u32 N> DEVICE Q8Part<N> to_q8(const Array<f32, N> &x) {
   // The floor keeps the reciprocal finite.
   f32 largest = 0x1p-110f, spoiled = 0;
   UNROLL
-  for (u32 i = 0; i < RUN; i++) {
+  for (u32 i = 0; i < N; i++) {
     largest = fmax(largest, fabs(x[i]));
     spoiled = fma(x[i], 0.0f, spoiled);
   }
-  f32 scale = fma(largest, 1.0f / 127, spoiled), inverse = rough_reciprocal(scale);
+  f32 scale = fma(reduce_in_wave(largest, RUN / N, Larger()), 1.0f / 127,
+                  reduce_in_wave(spoiled, RUN / N, Plus()));
+  f32 inverse = rough_reciprocal(scale);
   i32 sum = 0;
-  Bytes bytes = Bytes::of([&](u32 word) {
+  auto bytes = Vector<u32, N / 4>::of([&](u32 word) {
     // Adding this leaves the nearest integer in the low bits.
     constexpr f32 SHIFTER = 0x1.8p23f;
     auto level = [&](u32 i) { return u8(bit_cast<u32>(fma(x[4 * word + i], inverse, SHIFTER))); };
@@ -37,7 +54,8 @@ DEVICE Q8Block to_q8_block(const Array<f32, RUN> &x) {
     sum = dot_bytes(levels, 0x01010101, sum);
     return levels;
   });
-  return {bytes, Vector<f32, 2>::of([&](u32 i) { return i ? scale * sum : scale; })};
+  sum = reduce_in_wave(sum, RUN / N, Plus());
+  return {bytes, Q8Factors::of([&](u32 i) { return i ? scale * sum : scale; })};
 }
 
 template <class U> DEVICE f32 dot_run(const Run &weights, const Q8Block &x, f32 sum) {

@@ -17,8 +17,9 @@ template <class U> struct WeightStager {
   }
 
   DEVICE void place(f16 *slice) const {
-    store_as_halves(unit, run, planes.gain,
-                    slice + thread_index() / 2 * SLICE_PITCH<f16> + thread_index() % 2 * RUN);
+    auto halves = as_halves<U>(unit.run(U::unit_of(run), U::place_of(run)), planes.gain);
+    f16 *to = slice + thread_index() / 2 * SLICE_PITCH<f16> + thread_index() % 2 * RUN;
+    halves[0].store(to), halves[1].store(to + RUN / 2);
   }
 };
 

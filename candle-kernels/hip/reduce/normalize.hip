@@ -1,7 +1,7 @@
 // Softmax, RMS norm and layer norm over the last dimension. CUDA counterpart: reduce.cu.
 
-#include "prelude/group.h"
 #include "prelude/index.h"
+#include "reduce/normalizer.h"
 
 // One thread's part of a row. Its first HELD vectors stay in registers between the passes; only
 // rows too long for that are read again. A PEELED row may start and end inside a vector, and its
@@ -55,8 +55,6 @@ template <class T, u32 N, u32 HELD, bool PEELED> struct Row {
 
 template <Normalize OP, class T, u32 N, u32 HELD, bool PEELED = false>
 DEVICE void normalize_rows(const NormalizeArgs &args, u64 block) {
-  using W = Wide<T>;
-  using P = Vector<T, N>;
   u32 lanes = 1 << args.lanes_shift;
   u64 index = (block * (lanes > BLOCK ? lanes : BLOCK) + thread_index()) >> args.lanes_shift;
   Row<T, N, HELD, PEELED> row(typed<T>(args.src) + index * args.src_pitch,
@@ -64,34 +62,17 @@ DEVICE void normalize_rows(const NormalizeArgs &args, u64 block) {
                               lanes);
   T *dst = typed<T>(args.dst) + index * args.length;
 
-  if constexpr (OP == Normalize::Softmax) {
-    auto larger = [](W a, W b) { return fmax(a, b); };
-    W top = row.fold(lowest<W>(), larger, larger);
-    W share = 1 / row.fold(
-                      0, [&](W sum, W x) { return sum + exp_for<T>(x - top); }, Plus{});
-    row.for_each([&](auto x, u32 at) {
-      decltype(x)::rounded([&](u32 j) {
-        return exp_for<T>(x.wide(j) - top) * share;
-      }).store(dst + at);
-    });
-  } else {
-    constexpr bool CENTRED = OP == Normalize::LayerNorm;
-    W mean = CENTRED ? row.fold(0, Plus{}, Plus{}) / args.length : 0;
-    W squares = row.fold(
-        0, [&](W sum, W x) { return fma(x - mean, x - mean, sum); }, Plus{});
-    W shrink = 1 / sqrt(squares / args.length + args.epsilon);
-    row.for_each([&](P x, u32 at) {
-      // A norm that was fused from its decomposed form has no weights.
-      P scale = args.scale ? P::load(typed<T>(args.scale) + at) : P::rounded([](u32) { return 1; });
-      // Adding -0 changes nothing, where +0 would change the sign of a zero.
-      P bias = CENTRED && args.bias ? P::load(typed<T>(args.bias) + at)
-                                    : P::rounded([](u32) { return -W(0); });
-      P::rounded([&](u32 j) {
-        W unit = (x.wide(j) - mean) * shrink;
-        return CENTRED ? fma(unit, scale.wide(j), bias.wide(j)) : unit * scale.wide(j);
-      }).store(dst + at);
-    });
-  }
+  Normalizer<OP, T> normalizer(row, args.length, args.epsilon);
+  row.for_each([&](auto x, u32 at) {
+    using P = decltype(x);
+    // A norm that was fused from its decomposed form has no weights.
+    auto weights = [&](Address data, P absent) {
+      return OP != Normalize::Softmax && data ? P::load(typed<T>(data) + at) : absent;
+    };
+    P scale = weights(args.scale, no_scale<P>());
+    P bias = weights(OP == Normalize::LayerNorm ? args.bias : nullptr, no_bias<P>());
+    normalizer.of(x, scale, bias).store(dst + at);
+  });
 }
 
 // The largest block has 64 registers a thread on gfx906, and these types need more for their math.

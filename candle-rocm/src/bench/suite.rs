@@ -93,6 +93,7 @@ mod table {
         ("attn_encoder", Attention, F16, &[64, 12, 12, 512, 512, 64]),
         ("attn_vae", Attention, F16, &[1, 1, 1, 4096, 4096, 512]),
         ("attn_decode", Attention, BF16, &[8, 32, 8, 1, 8192, 128]),
+        ("attn_decode_gqa_f32", Attention, F32, &[2, 32, 8, 1, 16384, 128]),
         ("attn_decode_odd", Attention, F16, &[5, 14, 2, 1, 30011, 64]),
         ("attn_decode_long", Attention, BF16, &[1, 32, 8, 1, 65536, 128]),
         ("attn_decode_f32", Attention, F32, &[2, 32, 32, 1, 4096, 128]),

@@ -3,6 +3,8 @@
 extern crate candle as candle_core;
 
 mod bits;
+mod generated;
+mod growing;
 mod models;
 mod patterns;
 mod pending;
@@ -10,6 +12,7 @@ mod products;
 mod programs;
 mod reference;
 mod scene;
+mod scores;
 
 use anyhow::{ensure, Result};
 use candle_core::{DType, Device, Tensor};

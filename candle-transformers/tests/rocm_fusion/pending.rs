@@ -103,8 +103,12 @@ fn a_chain_on_a_device_as_it_opens() -> Result<()> {
 }
 
 fn run_chain(fusion: &str, trace: &str) -> Result<Output> {
+    run_test("a_chain_on_a_device_as_it_opens", fusion, trace)
+}
+
+fn run_test(name: &str, fusion: &str, trace: &str) -> Result<Output> {
     let mut test = Command::new(std::env::current_exe()?);
-    test.args(["--nocapture", "a_chain_on_a_device_as_it_opens"]);
+    test.args(["--nocapture", name]);
     Ok(test
         .env("CANDLE_ROCM_FUSION", fusion)
         .env("CANDLE_ROCM_TRACE", trace)
@@ -141,6 +145,25 @@ fn the_trace_shows_ops_and_launches_with_fusion_on_and_off() -> Result<()> {
         assert!(!output.status.success());
         assert!(String::from_utf8_lossy(&output.stderr).contains(cause));
     }
+    Ok(())
+}
+
+#[test]
+fn the_trace_says_why_attention_was_not_fused() -> Result<()> {
+    let file = std::env::temp_dir().join(format!("candle-rocm-misses-{}.json", std::process::id()));
+    let name = "scores_that_are_rounded_to_integers_are_not_attention";
+    assert!(run_test(name, "", &file.to_string_lossy())?
+        .status
+        .success());
+    let mut events: Vec<serde_json::Value> = serde_json::from_slice(&std::fs::read(&file)?)?;
+    std::fs::remove_file(file)?;
+    events.retain(|event| event["cat"] == "unfused");
+    // The test's other attention is fused.
+    assert_eq!(events.len(), 1);
+    assert_eq!(events[0]["name"], "attention");
+    assert!(events[0]["args"]["why"]
+        .to_string()
+        .contains("the scores pass through other ops"));
     Ok(())
 }
 

@@ -15,6 +15,8 @@ shared! {
     const ATTN_DECODE_BLOCK = 512;
     /// Elements of a key that a thread takes, in `attn_decode`.
     const ATTN_DECODE_ELEMENTS = 8;
+    /// The most masks and biases that the scores can have.
+    const MAX_SCORE_MASKS = 3;
     /// What attention puts in `Fault::op`.
     const FAULT_CU_SEQLENS_Q = 16;
     const FAULT_CU_SEQLENS_K = 17;
@@ -31,6 +33,21 @@ shared! {
     /// Of one part of a row's keys: the highest score, and the sum of the weights relative to it.
     struct PartialSoftmax { peak: f32, total: f32, }
 
+    /// Floats are added to the scores. Integers replace some by the fill, or with none by -∞.
+    struct ScoreMask {
+        rows: Heads,
+        /// One element.
+        fill: Address,
+        /// Of a key's quotient and remainder by `key_columns`.
+        key_strides: [u32; 2],
+        key_columns: FastDivmod,
+        /// Each a `DType`.
+        dtype: u32,
+        fill_type: u32,
+        /// Non-zero if the scores that are replaced are those where it is zero.
+        hides_zeros: u32,
+    }
+
     /// Addresses of what the op does not have are null. The tables are contiguous.
     struct AttentionArgs {
         /// Its strides count rows.
@@ -38,9 +55,7 @@ shared! {
         queries: Heads,
         keys: Heads,
         values: Heads,
-        mask: Heads,
-        /// One element, of `fill_type`.
-        fill: Address,
+        masks: [ScoreMask; 3],
         alibi_slopes: Address,
         cu_seqlens_q: Address,
         cu_seqlens_k: Address,
@@ -73,10 +88,9 @@ shared! {
         key_lanes_shift: u32,
         /// Keys seen to the left and to the right of a query's own.
         window: [u32; 2],
-        /// Each a `DType`.
-        mask_type: u32,
-        fill_type: u32,
-        mask_key_stride: u32,
+        mask_count: u32,
+        /// The mask, counted from 1, whose replaced scores weigh no value. Zero for none.
+        zeroed: u32,
         /// Non-zero if scores are multiplied by `score_scale`, and then capped, biased and masked.
         adjusts: u32,
         score_scale: f32,

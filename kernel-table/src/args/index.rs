@@ -1,6 +1,6 @@
 //! Gather, scatter and sort, and how a kernel reports an id that is out of range.
 
-use super::{Address, FastDivmod64, Operand};
+use super::{Address, FastDivmod, FastDivmod64, Operand};
 
 shared! {
     /// Elements that one block sorts.
@@ -21,6 +21,8 @@ shared! {
     struct GatherArgs {
         count: u32,
         id_stride: u64,
+        /// The elements that one id picks, for `gather_uneven`.
+        row: FastDivmod,
         check: Ids,
         dst: Operand,
         src: Operand,

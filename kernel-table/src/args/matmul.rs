@@ -18,6 +18,12 @@ shared! {
     const QGEMV_COLUMNS = 4;
     /// The most outputs of a launch that multiplies one input by several matrices.
     const MAX_GEMM_GROUPS = 3;
+    /// The most pairs of lines of weights that a block of their GEMVs takes.
+    const MAX_PAIRS_PER_BLOCK = 128;
+    /// The pairs that a team of lanes takes at once, in `gemv_rows`.
+    const GEMV_ROWS_PAIRS = 2;
+    /// The most slots whose products `gemv_experts` adds up.
+    const MAX_SUMMED_SLOTS = 32;
     ---
     struct Matrix { data: Address, batch_strides: [u64; 2], row_stride: u64, column_stride: u64, }
 
@@ -86,6 +92,8 @@ shared! {
     /// otherwise the two are the same. The pitch counts units of 16 bytes.
     struct GemmGroup {
         first_block: u32,
+        /// Its number among the outputs of its step.
+        output: u32,
         n: u32,
         pitch: u32,
         paired: u32,
@@ -96,27 +104,33 @@ shared! {
         epilogue: Expr,
     }
 
-    /// With a `gain`, the row is RMS-normed first. `dtype` is that of both, and of the products.
-    struct GemvFusedArgs {
+    /// Each slot's expert and factor, of which the latter may be null.
+    struct Slots {
+        experts: Address,
+        factors: Address,
+        /// This many consecutive slots have the same input row, and this many the same output row.
+        per_input: FastDivmod,
+        summed: FastDivmod,
+        check: Ids,
+    }
+
+    /// Linear layers of the contiguous (m, k) `src`. Their products are rounded to `dtype`.
+    struct LinearArgs {
         src: Address,
+        /// What `QuantizeArgs::scales` holds, or null if `src` is of `dtype`.
+        scales: Address,
+        /// If it is not null, the one row is RMS-normed first.
         gain: Address,
         epsilon: f32,
         dtype: u32,
-        k: u32,
-        lanes_shift: u32,
-        row_pairs_per_block: u32,
-        groups: [GemmGroup; 3],
-    }
-
-    /// `src` is contiguous. The products are rounded to `dtype`.
-    struct GemmSmallArgs {
-        src: Address,
-        /// What to multiply each row's sums by, or null.
-        scales: Address,
-        dtype: u32,
         m: u32,
         k: u32,
+        lanes_shift: u32,
+        pairs_per_block: u32,
+        /// That the launch has.
+        blocks: u32,
         row_tiles: FastDivmod,
+        slots: Slots,
         groups: [GemmGroup; 3],
     }
 }

@@ -51,6 +51,7 @@ mod matmul;
 mod prelude;
 mod quant;
 mod reduce;
+mod sample;
 
 // In the order of the C++, where a struct must follow those that it holds.
-files!(prelude elementwise reduce index quant matmul attention conv);
+files!(prelude elementwise reduce index quant matmul attention conv sample);

@@ -24,6 +24,8 @@ shared! {
         data: Address,
         /// Non-zero if the elements of a vector are all the same one.
         splat: u32,
+        /// Non-zero if they are neither that nor an aligned vector, for the kernels that take such.
+        uneven: u32,
         indexer: Indexer,
     }
 }

@@ -24,5 +24,5 @@ shared! {
         dst_type: u32,
     }
 
-    struct QuantizeArgs { dst: Address, scales: Address, src: Address, count: u64, length: u32, }
+    struct QuantizeArgs { dst: Address, scales: Address, src: Address, rows: u64, length: u32, }
 }

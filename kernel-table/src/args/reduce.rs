@@ -20,6 +20,8 @@ shared! {
         /// Log2 of the threads along the contiguous direction.
         lanes_shift: u32,
         chunk: u32,
+        /// Non-zero if the threads of a row take its elements in turn, and not its vectors.
+        singly: u32,
         length: u64,
         outer: u64,
         inner: FastDivmod64,

@@ -28,6 +28,9 @@ pub fn run(root: &Path) -> Result<(), Box<dyn Error>> {
     for (folder, module) in table::MODULES {
         fs::write(source(module), source::assemble(root, folder, module)?)?;
     }
+    for name in table::LIBRARIES {
+        fs::write(out.join(format!("{name}.h")), source::library(root, name)?)?;
+    }
 
     let named = variable("CANDLE_ROCM_ARCH").unwrap_or_default();
     let targets = match Compiler::find(variable)? {

@@ -11,15 +11,19 @@ use std::path::Path;
 const INTERFACE: &str = "#include <interface>";
 
 pub fn assemble(root: &Path, folder: &str, module: &str) -> Result<String, String> {
+    whole(root, &format!("{folder}/{module}.hip"), &instances(module))
+}
+
+/// The text that a generated kernel starts with.
+pub fn library(root: &Path, name: &str) -> Result<String, String> {
+    whole(root, &format!("generated/{name}.h"), "")
+}
+
+fn whole(root: &Path, file: &str, instances: &str) -> Result<String, String> {
     let mut text = String::new();
-    inline(
-        root,
-        &format!("{folder}/{module}.hip"),
-        &mut HashSet::new(),
-        &mut text,
-    )?;
+    inline(root, file, &mut HashSet::new(), &mut text)?;
     text += "#line 1 \"instances\"\n";
-    text += &instances(module);
+    text += instances;
     // A namespace keeps our names apart from those that a compiler predefines.
     Ok(format!(
         "namespace candle {{\n{}}}\n",

@@ -5,7 +5,7 @@
 mod kernel_tests;
 mod tuning;
 
-pub use tuning::{AttentionAlgo, ConvAlgo, Forced, MatmulAlgo, Tuning};
+pub use tuning::{AttentionAlgo, AttentionTuning, ConvAlgo, Forced, MatmulAlgo, Tuning};
 
 /// What HIP calls a GPU whose target it could not work out.
 pub const UNKNOWN_TARGET: &str = "gfx000";

@@ -8,13 +8,17 @@ pub enum MatmulAlgo {
     Gemv,
     /// One row of a linear layer, float or quantized, with its norm and its epilogue.
     GemvFused,
+    /// Up to 8 rows of a linear layer, float or quantized, with its epilogue.
+    GemvRows,
+    /// A pass over an expert's weights for each slot, with the sum of the slots and its epilogue.
+    GemvExperts,
     /// Small tiles of a linear layer, float or quantized, with its epilogue.
     GemmSmall,
     /// Our tiled kernel for floats, in any layout.
     Gemm,
     /// rocBLAS.
     Blas,
-    /// A pass over quantized weights for up to 8 rows, or over an expert's weights for each slot.
+    /// A pass over quantized weights, or over an expert's, for each row, in any layout and order.
     QGemv,
     /// Our tiled kernel for quantized weights, and for experts.
     QGemm,
@@ -39,9 +43,11 @@ pub enum ConvAlgo {
 }
 
 impl MatmulAlgo {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 10] = [
         Self::Gemv,
         Self::GemvFused,
+        Self::GemvRows,
+        Self::GemvExperts,
         Self::GemmSmall,
         Self::Gemm,
         Self::Blas,
@@ -49,6 +55,12 @@ impl MatmulAlgo {
         Self::QGemm,
         Self::DequantGemm,
     ];
+
+    /// Whether its launch can take several linear layers, and the ops around them.
+    pub(crate) fn is_fusable(self) -> bool {
+        use MatmulAlgo::*;
+        matches!(self, GemvFused | GemvRows | GemvExperts | GemmSmall)
+    }
 }
 
 impl AttentionAlgo {
@@ -116,10 +128,11 @@ pub struct AttentionTuning {
     /// With fewer keys, in all or for each row, partial results cost more than they save.
     pub min_keys_per_split: usize,
     pub min_keys_per_row: usize,
-    /// In `Decode` each head of a GQA group reads the keys again, which beyond this many in all
-    /// costs more than tiles do.
-    pub max_decode_keys_reread: usize,
+    /// In `Decode`, a block for each head of a GQA group would read the keys again. Up to this many
+    /// bytes of keys in all, that takes less time than fewer blocks would.
+    pub max_decode_bytes_reread: usize,
     /// With fewer keys, the launch that merges `Decode`'s splits costs more than they save.
+    pub min_decode_keys_to_split: usize,
     pub min_keys_per_decode_split: usize,
 }
 
@@ -153,8 +166,9 @@ impl Tuning {
             attention: AttentionTuning {
                 min_keys_per_split: 128,
                 min_keys_per_row: 16,
-                max_decode_keys_reread: 4096,
-                min_keys_per_decode_split: 256,
+                max_decode_bytes_reread: 8 << 20,
+                min_decode_keys_to_split: 384,
+                min_keys_per_decode_split: 64,
             },
             elementwise: ElementwiseTuning {
                 min_transposed_elements: 1 << 16,

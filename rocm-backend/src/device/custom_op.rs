@@ -133,6 +133,7 @@ impl Device {
         if !buffers.iter().all(|buffer| self.holds(buffer)) {
             return Err(Error::invalid(NAME, "a tensor is on another GPU"));
         }
+        buffers.iter().try_for_each(|buffer| self.settle(buffer))?;
         threads::flush(gpu);
         let inputs = CURRENT.with(|current| current.frame.get().inputs);
         for slot in buffers.iter().map(|buffer| buffer.slot()) {

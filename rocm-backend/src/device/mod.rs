@@ -3,6 +3,7 @@
 mod buffer;
 mod custom_kernel;
 mod custom_op;
+mod growing;
 mod ops;
 mod raw;
 mod statistics;

@@ -8,7 +8,7 @@ use crate::fusion::Call;
 use crate::hip::{fork, GpuInfo};
 use crate::ir::{self, Bytes, DType, Kind};
 use crate::memory::{Packing, WeightSizes};
-use crate::settings;
+use crate::settings::{self, Compilation};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::Arc;
 
@@ -45,7 +45,7 @@ impl Device {
     fn with_target(gpu: &'static Gpu, target: Arc<Target>) -> Result<Self> {
         let device = Self {
             gpu,
-            client: Arc::new(Client::new(target)),
+            client: Arc::new(Client::new(target, settings::compilation()?)),
             fuses: settings::fusion()?.into(),
         };
         // The opening thread is the likeliest to end the process, so it should wait at its end too.
@@ -68,12 +68,12 @@ impl Device {
 
     #[inline]
     pub fn buffer(&self, bytes: usize) -> Buffer {
-        Buffer(Slot::new(self.gpu.context, bytes, Packing::Loose))
+        Buffer::new(Slot::new(self.gpu.context, bytes, Packing::Loose))
     }
 
     /// A buffer for one of a model's weights. Told all their sizes, it packs them tightly.
     pub fn weight_buffer(&self, bytes: usize, all: &WeightSizes) -> Buffer {
-        Buffer(Slot::new(self.gpu.context, bytes, all.packing(bytes)))
+        Buffer::new(Slot::new(self.gpu.context, bytes, all.packing(bytes)))
     }
 
     #[inline]
@@ -99,8 +99,8 @@ impl Device {
             output: ir::Operand::contiguous(Bytes(bytes), dtype, dims),
             is_update: false,
         };
-        match self.admit(&call, Destination::New(self.gpu.context)) {
-            Ok(Some(made)) => Ok(Buffer(made)),
+        match self.admit(&call, None) {
+            Ok(Some(made)) => Ok(Buffer::new(made)),
             Ok(None) => Err(Error::invalid(name, "it made no result")),
             Err(error) => Err(*error),
         }
@@ -125,14 +125,33 @@ impl Device {
             output: output.sized(),
             is_update,
         };
-        let to = Destination::Existing(output.buffer.slot());
-        self.admit(&call, to).map(drop).map_err(|error| *error)
+        self.admit(&call, Some(output))
+            .map(drop)
+            .map_err(|error| *error)
     }
 
     /// Every op passes through here. The error is boxed so that the result fits in registers.
     #[inline(always)]
-    fn admit(&self, call: &Call<&Buffer>, to: Destination) -> Result<Option<Handle>, Box<Error>> {
+    fn admit(
+        &self,
+        call: &Call<&Buffer>,
+        output: Option<Operand>,
+    ) -> Result<Option<Handle>, Box<Error>> {
         fork::check()?;
+        if (call.inputs.iter().chain(&output)).any(|view| view.buffer.may_be_pitched()) {
+            return self.admit_pitched(call, output);
+        }
+        let existing = output.map(|output| Destination::Existing(output.buffer.slot()));
+        self.admit_plain(call, existing.unwrap_or(Destination::New(self.gpu.context)))
+    }
+
+    /// For views of the buffers' own slots.
+    #[inline(always)]
+    pub(super) fn admit_plain(
+        &self,
+        call: &Call<&Buffer>,
+        to: Destination,
+    ) -> Result<Option<Handle>, Box<Error>> {
         let Some(own) = threads::recorder(&self.client) else {
             return self.admit_first(call, to);
         };
@@ -254,6 +273,19 @@ impl Device {
     /// Without fusion, each of this device's ops is launched by the call that submits it.
     pub fn set_fusion(&self, fuses: bool) {
         self.fuses.store(fuses, Relaxed);
+    }
+
+    pub fn set_compilation(&self, when: Compilation) {
+        if self.flush().is_ok() {
+            *self.client.compilation.lock() = when;
+        }
+    }
+
+    /// Compiles, on this thread, the generated kernels that ops on this GPU have asked for.
+    pub fn wait_for_kernels(&self) {
+        if self.flush().is_ok() {
+            self.gpu.compile_pending_kernels();
+        }
     }
 
     #[inline]

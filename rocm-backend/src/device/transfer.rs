@@ -45,6 +45,7 @@ impl Device {
             let reason = "the range is not in a buffer of this GPU";
             return Err(Error::invalid("readback", reason));
         }
+        self.settle(buffer)?;
         threads::flush(gpu);
         gpu.flush_before(slot, Access::Read);
         let mut drained = gpu.drain();

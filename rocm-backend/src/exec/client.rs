@@ -4,6 +4,7 @@ use super::missed_updates::MissedUpdates;
 use super::verdict::{Failure, FailureLog};
 use crate::arch::Target;
 use crate::error::Error;
+use crate::settings::Compilation;
 use parking_lot::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::Arc;
@@ -31,6 +32,7 @@ pub struct Client {
     /// Devices that share one also share their plans.
     pub target: Arc<Target>,
     pub counters: Mutex<Counters>,
+    pub compilation: Mutex<Compilation>,
     pub is_closed: AtomicBool,
 }
 
@@ -64,10 +66,11 @@ impl Origin {
 }
 
 impl Client {
-    pub fn new(target: Arc<Target>) -> Self {
+    pub fn new(target: Arc<Target>, compilation: Compilation) -> Self {
         Self {
             target,
             counters: Mutex::default(),
+            compilation: compilation.into(),
             is_closed: AtomicBool::new(false),
         }
     }

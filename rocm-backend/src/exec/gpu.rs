@@ -118,6 +118,15 @@ impl Gpu {
         }
     }
 
+    pub fn compile_pending_kernels(&self) {
+        let pending = self.drain().executor.stream.generated.pending();
+        pending.iter().for_each(|request| request.compile());
+    }
+
+    pub(super) fn has_recorders(&self) -> bool {
+        !self.recorders.lock().is_empty()
+    }
+
     pub(super) fn new_recorder(&self, client: &Arc<Client>) -> Arc<Recorder> {
         let recorder = Arc::new(Recorder::new(client.clone()));
         self.recorders.lock().push(recorder.clone());

@@ -106,6 +106,10 @@ impl Job {
         };
         let is_new = run.is_none();
         let (cached, was_compiled) = plans.get(stretch, &origin.client.target);
+        if let Some(trace) = context.trace.as_ref().filter(|_| is_new) {
+            (cached.plan.misses.iter())
+                .for_each(|miss| trace.lock().missed(miss.pattern, &miss.reason));
+        }
         let started = run.get_or_insert_with(|| {
             let mut run = spare_run.take().unwrap_or_else(|| Run::new(context).into());
             run.begin(std::mem::take(kept), &cached.bound.bytes, origin);
@@ -114,6 +118,7 @@ impl Job {
         let mut means = Means {
             stream,
             origin,
+            compilation: *origin.client.compilation.lock(),
             is_last_try,
         };
         let outcome = started.advance(cached, &mut means);

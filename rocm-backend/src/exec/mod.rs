@@ -5,10 +5,12 @@
 //! The others are leaves.
 
 mod client;
+mod compiler;
 mod context;
 mod executor;
 mod fault_cells;
 mod faults;
+mod generated;
 mod gpu;
 mod job;
 mod missed_updates;

@@ -1,5 +1,6 @@
 //! The plans that have been compiled, up to a bound.
 
+use super::generated::GeneratedKernel;
 use crate::arch::Target;
 use crate::fusion::{BoundPlan, Key, Plan, Stretch};
 use rustc_hash::FxHashMap;
@@ -17,6 +18,8 @@ const MAX_PLANS_PER_KEY: usize = 32;
 pub struct Cached {
     pub plan: Plan,
     pub bound: BoundPlan,
+    /// For each shortcut, once it has been reached.
+    pub kernels: Vec<Vec<Arc<GeneratedKernel>>>,
     key: Key,
     stretch: Stretch,
     target: Arc<Target>,
@@ -62,6 +65,7 @@ impl Cached {
         let fresh = Plan::compile(&self.key, numbers, &self.target);
         let steps = Vec::from_iter(self.bound.steps.iter().map(|bound| bound.step.clone()));
         assert_eq!(fresh.steps_for(numbers, &self.target), Some(steps));
+        assert!(fresh.sources().eq(self.plan.sources()));
         assert_eq!(fresh.lifetimes, self.plan.lifetimes);
     }
 }
@@ -132,6 +136,7 @@ fn bind_or_compile(
         "a plan's guards are the answers for its own numbers"
     );
     let cached = Cached {
+        kernels: vec![Vec::new(); plan.shortcuts.len()],
         plan,
         bound,
         key,

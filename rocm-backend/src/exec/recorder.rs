@@ -238,7 +238,7 @@ impl Recorder {
     pub fn memory_to_come(&self) -> (usize, usize) {
         let pending = self.pending.lock();
         let (mut owed, mut freed) = (0, 0);
-        for slot in pending.tape.handles() {
+        for slot in pending.tape.handles().filter(|slot| !slot.shares_memory()) {
             match (slot.address(), slot.is_dropped()) {
                 (Address(0), false)
                     if self.writes(slot) && slot.context.memory.could_hold(slot.bytes) =>

@@ -8,10 +8,11 @@ use super::slot::Handle;
 use super::stream::GpuStream;
 use super::verdict::Verdict;
 use crate::error::{Error, Result};
-use crate::fusion::Kept;
+use crate::fusion::{Kept, Shortcut};
 use crate::ir::Op;
-use crate::lower::{BoundStep, Memory, Step};
+use crate::lower::{BoundStep, Launcher, Memory, Step};
 use crate::memory::{Block, Packing};
+use crate::settings::Compilation;
 use candle_kernels::hip::args::Address;
 
 /// A place in [`Run::verdicts`], counted from 1. Handing on a number costs less than a verdict.
@@ -61,6 +62,7 @@ pub struct Run {
 pub struct Means<'a> {
     pub stream: &'a mut GpuStream,
     pub origin: &'a Origin,
+    pub compilation: Compilation,
     /// Whether the next launch must fail if memory is short, because nothing more can be freed.
     pub is_last_try: bool,
 }
@@ -147,8 +149,16 @@ impl Run {
         cached: &mut Cached,
         means: &mut Means,
     ) -> std::result::Result<(), Starved> {
-        let (steps, bytes) = (&mut cached.bound.steps, &cached.bound.bytes[..]);
-        while let Some(step) = steps.get_mut(self.position.0) {
+        while self.position.0 < cached.bound.steps.len() {
+            let starts_here = |shortcut: &Shortcut| (shortcut.steps.start, None) == self.position;
+            let shortcut = cached.plan.shortcuts.iter().position(starts_here);
+            if shortcut.is_some_and(|number| self.take_shortcut(cached, number, means)) {
+                continue;
+            }
+            let (step, bytes) = (
+                &mut cached.bound.steps[self.position.0],
+                &cached.bound.bytes[..],
+            );
             let lifetimes = &cached.plan.lifetimes[self.position.0];
             if self.position.1.is_none()
                 && !self.try_step(step, (&lifetimes.needed, bytes), means)?
@@ -169,6 +179,70 @@ impl Run {
         Ok(())
     }
 
+    /// False if its kernels are not ready, or anything is amiss. The steps then go one by one, and
+    /// a failure finds the op that it is due to.
+    fn take_shortcut(&mut self, cached: &mut Cached, number: usize, means: &mut Means) -> bool {
+        let (shortcut, context, stream) = (
+            &cached.plan.shortcuts[number],
+            self.context,
+            &mut *means.stream,
+        );
+        if self.has_unwritten || means.compilation == Compilation::Off {
+            return false;
+        }
+        let kernels = &mut cached.kernels[number];
+        if kernels.is_empty() {
+            kernels.extend(
+                shortcut
+                    .kernels
+                    .sources()
+                    .map(|source| stream.generated.get(source, context)),
+            );
+        }
+        stream.ready.clear();
+        for kernel in kernels.iter() {
+            let function = stream
+                .generated
+                .function(kernel, context, means.compilation);
+            stream
+                .ready
+                .extend(function.map(|function| (function, kernel.name())));
+        }
+        if stream.ready.len() < kernels.len()
+            || self.provide(&shortcut.needed, &cached.bound.bytes).is_err()
+        {
+            return false;
+        }
+        let steps = &mut cached.bound.steps;
+        shortcut
+            .linears
+            .inspect(|&at| self.place(&mut steps[at].step));
+        stream.op_name = steps[shortcut.linears.unwrap_or(shortcut.steps.start)]
+            .step
+            .ops[0]
+            .name;
+        let mut launcher = Launcher {
+            op_name: stream.op_name,
+            stream,
+            target: &means.origin.client.target,
+        };
+        let linears = shortcut.linears.map(|at| &steps[at].step);
+        let address_of = |buffer: u32| self.locals[buffer as usize].address;
+        if cached.bound.shortcuts[number]
+            .lower(&mut launcher, linears, address_of)
+            .is_err()
+        {
+            return false;
+        }
+        for at in shortcut.steps.clone() {
+            (steps[at].step.ops.iter()).for_each(|op| self.mark_launched(op, SOUND));
+            (cached.plan.lifetimes[at].ended.iter())
+                .for_each(|&buffer| self.release(buffer as usize));
+        }
+        (self.position.0, means.is_last_try) = (shortcut.steps.end, false);
+        true
+    }
+
     /// False if it is a group of ops that could not run together. It takes the buffers that the
     /// step needs, and the sizes of all.
     fn try_step(
@@ -182,10 +256,13 @@ impl Run {
             true => Err(None),
             false => self.launch(step, buffers, means).map_err(Some),
         };
+        // Even if the step failed, a launch may write to the cell, so no other must get it.
         let has_cell = std::mem::take(&mut means.stream.has_taken_cell);
+        let checked = has_cell.then(|| self.context.faults.open(Inherited::new()));
         let Err(error) = outcome else {
             means.is_last_try = false;
-            (step.step.ops.iter()).for_each(|op| self.mark_launched(op, has_cell));
+            let checked = checked.map_or(SOUND, |verdict| self.mark_for(verdict));
+            (step.step.ops.iter()).for_each(|op| self.mark_launched(op, checked));
             if self.has_unwritten {
                 // An op that ran was not blocked, so it has overwritten any update that was missed.
                 let outputs = step.step.ops.iter().map(|op| op.output.buffer.id as usize);
@@ -194,10 +271,6 @@ impl Run {
             }
             return Ok(true);
         };
-        if has_cell {
-            // A launch that did start may write to the cell, so no other must get it.
-            self.context.faults.open(Inherited::new());
-        }
         let may_wait = |error| !means.is_last_try && self.context.memory.may_have_room_later(error);
         match &step.step.ops[..] {
             _ if error.as_ref().is_some_and(may_wait) => return Err(Starved),
@@ -215,24 +288,35 @@ impl Run {
         (needed, bytes): (&[u32], &[usize]),
         means: &mut Means,
     ) -> Result<()> {
+        self.provide(needed, bytes)?;
+        self.place(&mut step.step);
+        means.stream.op_name = step.step.ops[0].name;
+        step.lower(&means.origin.client.target, means.stream)
+    }
+
+    #[inline]
+    fn provide(&mut self, needed: &[u32], bytes: &[usize]) -> Result<()> {
         for buffer in needed.iter().map(|&buffer| buffer as usize) {
             if self.locals[buffer].address == Address(0) {
                 self.allocate(buffer, bytes[buffer])?;
             }
         }
-        let locals = &self.locals[..];
+        Ok(())
+    }
+
+    /// Gives the step's views their addresses.
+    #[inline]
+    fn place(&self, step: &mut Step<Memory>) {
         let place = |memory: &mut Memory| {
-            let local = &locals[memory.id as usize];
+            let local = &self.locals[memory.id as usize];
             (memory.address, memory.gain) = (local.address, local.gain);
         };
-        for op in &mut step.step.ops {
+        for op in &mut step.ops {
             op.inputs
                 .iter_mut()
                 .for_each(|input| place(&mut input.buffer));
             place(&mut op.output.buffer);
         }
-        means.stream.op_name = step.step.ops[0].name;
-        step.lower(&means.origin.client.target, means.stream)
     }
 
     fn allocate(&mut self, buffer: usize, bytes: usize) -> Result<()> {
@@ -277,9 +361,7 @@ impl Run {
         let views = op.inputs.iter().chain(keeps_output.then_some(&op.output));
         let mut verdicts = Inherited::new();
         for mark in views.map(|view| self.locals[view.buffer.id as usize].mark) {
-            let verdict = usize::from(mark)
-                .checked_sub(1)
-                .map(|at| &self.verdicts[at].0);
+            let verdict = self.verdict_at(mark);
             verdicts.extend(
                 verdict
                     .filter(|verdict| !verdicts.contains(verdict))
@@ -293,10 +375,11 @@ impl Run {
         self.inherited(op).iter().any(Verdict::is_unwritten)
     }
 
+    /// `checked` is the verdict on the ids that its launch has checked.
     #[inline]
-    fn mark_launched(&mut self, op: &Op<Memory>, has_cell: bool) {
+    fn mark_launched(&mut self, op: &Op<Memory>, checked: Mark) {
         // Nearly always there is one verdict at most: that on the token's own id.
-        let (mut mark, mut is_simple, locals) = (SOUND, !has_cell, &self.locals[..]);
+        let (mut mark, mut is_simple, locals) = (checked, true, &self.locals[..]);
         for input in &op.inputs {
             let other = locals[input.buffer.id as usize].mark;
             if other != SOUND && other != mark {
@@ -308,7 +391,7 @@ impl Run {
         let old = self.locals[output].mark;
         self.locals[output].is_written = true;
         if !is_simple || (old != SOUND && old != mark) {
-            mark = self.joined_mark(op, has_cell);
+            mark = self.joined_mark(op, checked);
         }
         self.note(mark);
         if mark != old {
@@ -317,13 +400,15 @@ impl Run {
     }
 
     #[inline(never)]
-    fn joined_mark(&mut self, op: &Op<Memory>, has_cell: bool) -> Mark {
-        let (faults, inherited) = (&self.context.faults, self.inherited(op));
-        let verdict = match has_cell {
-            true => Some(faults.open(inherited)),
-            false => faults.join(inherited),
-        };
-        verdict.map_or(SOUND, |verdict| self.mark_for(verdict))
+    fn joined_mark(&mut self, op: &Op<Memory>, checked: Mark) -> Mark {
+        let (mut verdicts, own) = (self.inherited(op), self.verdict_at(checked));
+        verdicts.extend(own.filter(|own| !verdicts.contains(own)).cloned());
+        (self.context.faults.join(verdicts)).map_or(SOUND, |verdict| self.mark_for(verdict))
+    }
+
+    fn verdict_at(&self, mark: Mark) -> Option<&Verdict> {
+        let found = self.verdicts.get(usize::from(mark).wrapping_sub(1));
+        found.map(|(verdict, _)| verdict)
     }
 
     #[cold]
@@ -353,8 +438,7 @@ impl Run {
     fn set_mark(&mut self, buffer: usize, mark: Mark) {
         self.locals[buffer].mark = mark;
         if let Some(slot) = self.handle(buffer) {
-            let verdict = self.verdicts.get(usize::from(mark).wrapping_sub(1));
-            slot.set_verdict(verdict.map(|(verdict, _)| verdict.clone()));
+            slot.set_verdict(self.verdict_at(mark).cloned());
         }
     }
 }

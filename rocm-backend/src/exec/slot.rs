@@ -20,6 +20,8 @@ pub struct Slot {
     pub bytes: usize,
     packing: Packing,
     block: OnceLock<Block>,
+    /// The slot that has its memory, if that is another.
+    lender: Option<Handle>,
     /// The bits of [`Memory::gain`](crate::lower::Memory::gain).
     gain: AtomicU32,
     /// Only the holder of the executor changes it.
@@ -78,8 +80,26 @@ impl TapePlace {
 impl Slot {
     #[inline]
     pub fn new(context: &'static Context, bytes: usize, packing: Packing) -> Handle {
-        Arc::new(Self {
+        Arc::new(Self::unshared(context, bytes, packing))
+    }
+
+    /// On the same GPU, for a tensor that grows.
+    pub fn room_beside(&self, bytes: usize) -> Handle {
+        Self::new(self.context, bytes, Packing::Growing)
+    }
+
+    /// With the memory of `lender`. It counts as used, so that no plan takes it for a temporary.
+    pub fn sharing(lender: &Handle) -> Handle {
+        let mut slot = Self::unshared(lender.context, lender.bytes, lender.packing);
+        (slot.lender, slot.is_used) = (Some(lender.clone()), true.into());
+        Arc::new(slot)
+    }
+
+    #[inline]
+    fn unshared(context: &'static Context, bytes: usize, packing: Packing) -> Self {
+        Self {
             context,
+            lender: None,
             bytes,
             packing,
             block: OnceLock::new(),
@@ -93,7 +113,7 @@ impl Slot {
             is_exposed: AtomicBool::new(false),
             is_upload: AtomicBool::new(false),
             dropped_on: AtomicUsize::new(0),
-        })
+        }
     }
 
     pub fn gain(&self) -> f32 {
@@ -106,11 +126,19 @@ impl Slot {
 
     /// Null until it has memory.
     pub fn address(&self) -> Address {
-        self.block.get().map_or(Address(0), |block| block.address)
+        let owner = self.lender.as_deref().unwrap_or(self);
+        owner.block.get().map_or(Address(0), |block| block.address)
+    }
+
+    pub(super) fn shares_memory(&self) -> bool {
+        self.lender.is_some()
     }
 
     /// Only the holder of the executor calls this.
     pub(super) fn allocate(&self) -> Result<Address> {
+        if let Some(lender) = &self.lender {
+            return lender.allocate();
+        }
         if self.block.get().is_none() && self.bytes > 0 {
             let block = self.context.memory.allocate(self.bytes, self.packing)?;
             self.block.get_or_init(|| block);

@@ -1,11 +1,13 @@
 //! Where lowering's launches go: HIP's stream, and rocBLAS.
 
 use super::context::Context;
+use super::generated::GeneratedKernels;
 use super::modules::Modules;
 use crate::error::{notice, notice_once, Error, Result};
-use crate::hip::{Blas, Gemm, LaunchConfig, Refusal};
+use crate::hip::{Blas, Function, Gemm, LaunchConfig, Refusal};
 use crate::lower::{Grid, Stream};
 use crate::memory::{Block, Packing, Staging};
+use arrayvec::ArrayVec;
 use candle_kernels::hip::args::Address;
 use candle_kernels::hip::Instance;
 use std::ffi::c_void;
@@ -13,6 +15,9 @@ use std::ffi::c_void;
 pub struct GpuStream {
     pub context: &'static Context,
     pub modules: Modules,
+    pub generated: GeneratedKernels,
+    /// Those of the shortcut that is being lowered, with their names.
+    pub ready: ArrayVec<(Function, &'static str), 2>,
     pub staging: Staging,
     /// Unset until a matmul wants it, and then `None` if rocBLAS cannot serve this GPU.
     blas: Option<Option<Blas>>,
@@ -32,6 +37,8 @@ impl GpuStream {
         Ok(Self {
             context,
             modules: Modules::new(context.hip, &context.info.target),
+            generated: GeneratedKernels::default(),
+            ready: ArrayVec::new(),
             staging: Staging::new(context.hip)?,
             blas: None,
             blas_requests: 0,
@@ -41,6 +48,26 @@ impl GpuStream {
             launches: 0,
             blas_calls: 0,
         })
+    }
+
+    /// # Safety
+    /// `arguments` point at the function's parameters.
+    #[inline]
+    unsafe fn start(
+        &mut self,
+        (function, name): (Function, impl FnOnce() -> String),
+        grid: Grid,
+        arguments: &mut [*mut c_void],
+    ) -> Result<()> {
+        let config = LaunchConfig {
+            grid_dim: (grid.blocks, 1, 1),
+            block_dim: (grid.block_size, 1, 1),
+            shared_mem_bytes: grid.shared_bytes,
+        };
+        let launch = || self.context.stream.launch(&function, config, arguments);
+        self.context.traced(self.op_name, name, launch)?;
+        self.launches += 1;
+        Ok(())
     }
 
     fn start_blas(&mut self) {
@@ -71,21 +98,25 @@ impl GpuStream {
 
 impl Stream for GpuStream {
     unsafe fn launch(&mut self, kernel: Instance, grid: Grid, args: *const c_void) -> Result<()> {
-        let (context, function) = (self.context, self.modules.function(kernel)?);
-        let config = LaunchConfig {
-            grid_dim: (grid.blocks, 1, 1),
-            block_dim: (grid.block_size, 1, 1),
-            shared_mem_bytes: grid.shared_bytes,
-        };
+        let function = self.modules.function(kernel)?;
         // The table generated each kernel with exactly these two parameters.
         let mut arguments = [
             args.cast_mut(),
             (&raw const grid.first_block).cast_mut().cast(),
         ];
-        let launch = || context.stream.launch(&function, config, &mut arguments);
-        context.traced(self.op_name, || kernel.name(), launch)?;
-        self.launches += 1;
-        Ok(())
+        self.start((function, || kernel.name()), grid, &mut arguments)
+    }
+
+    unsafe fn launch_generated(
+        &mut self,
+        kernel: usize,
+        grid: Grid,
+        args: &[*const c_void],
+    ) -> Result<()> {
+        let ((function, name), first) = (self.ready[kernel], (&raw const grid.first_block).cast());
+        let arguments = [first].into_iter().chain(args.iter().copied());
+        let mut arguments = ArrayVec::<_, 8>::from_iter(arguments.map(<*const c_void>::cast_mut));
+        self.start((function, || name.into()), grid, &mut arguments)
     }
 
     fn has_blas(&mut self) -> bool {

@@ -1,6 +1,7 @@
 //! The calling thread's recorders: one for each device that it has used.
 
 use super::client::Client;
+use super::compiler;
 use super::gpu::Gpu;
 use super::recorder::Recorder;
 use super::slot::Slot;
@@ -16,7 +17,8 @@ struct Own(RefCell<Vec<(&'static Gpu, Arc<Recorder>)>>);
 thread_local!(static OWN: Own = const { Own(RefCell::new(Vec::new())) });
 
 /// A thread that ends leaves no pending op. It may be ending the process, and the launch thread
-/// must not still be loading a library when that library's exit handler runs, so it waits.
+/// must not still be loading a library when that library's exit handler runs, so it waits. The
+/// main thread, and the last that uses a GPU, wait for the compiler too.
 impl Drop for Own {
     fn drop(&mut self) {
         if fork::is_child() {
@@ -27,6 +29,11 @@ impl Drop for Own {
         }
         for gpu in Gpu::all() {
             gpu.queue.wait_until_launched(exit::PATIENCE);
+        }
+        // SAFETY: it takes nothing and cannot fail.
+        let is_main = unsafe { libc::syscall(libc::SYS_gettid) } == i64::from(std::process::id());
+        if is_main || !Gpu::all().iter().any(|gpu| gpu.has_recorders()) {
+            compiler::stop();
         }
     }
 }

@@ -116,6 +116,16 @@ impl Trace {
         );
     }
 
+    pub fn missed(&mut self, pattern: &str, reason: &str) {
+        let (now, ordinal) = (self.output.now(), self.ordinal);
+        let _ = write!(
+            self.entries,
+            ",\n{{\"name\":{},\"cat\":\"unfused\",\"ph\":\"i\",\"ts\":{now:.3},\"pid\":{ordinal},\"tid\":0,\"args\":{{\"why\":{}}}}}",
+            Value::from(pattern),
+            Value::from(reason)
+        );
+    }
+
     pub fn timed<T>(
         &mut self,
         op: &'static str,

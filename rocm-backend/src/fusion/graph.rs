@@ -44,10 +44,18 @@ pub struct Graph<'a> {
     /// In the order of submission. An op that has been absorbed or scheduled leaves a gap.
     nodes: Vec<Option<Op>>,
     edges: Vec<Edges>,
-    is_temporary: &'a [bool],
+    pub is_temporary: &'a [bool],
+    pub misses: Vec<Miss>,
 }
 
-fn reads(op: &Op, view: &View) -> bool {
+/// Ops that looked like a pattern, and why they were not fused.
+#[derive(Debug)]
+pub struct Miss {
+    pub pattern: &'static str,
+    pub reason: String,
+}
+
+pub fn reads(op: &Op, view: &View) -> bool {
     op.inputs.iter().any(|input| may_overlap(input, view))
 }
 
@@ -59,7 +67,7 @@ fn depends_on(op: &Op, writer: &Op) -> bool {
 }
 
 /// Whether the two must keep their order.
-fn conflict(a: &Op, b: &Op) -> bool {
+pub fn conflict(a: &Op, b: &Op) -> bool {
     may_overlap(&a.output, &b.output) || depends_on(a, b) || depends_on(b, a)
 }
 
@@ -70,6 +78,7 @@ impl<'a> Graph<'a> {
             nodes: vec![None; key.op_count()],
             edges: vec![Edges::default(); key.buffer_count()],
             is_temporary: &key.wiring.is_temporary,
+            misses: Vec::new(),
         };
         let ops = key.decode(numbers, |id, bytes| Value { id, bytes });
         (ops.into_iter().enumerate()).for_each(|(at, op)| graph.insert(at, op));
@@ -114,6 +123,11 @@ impl<'a> Graph<'a> {
         &self.edges[view.buffer.id as usize].writers
     }
 
+    /// The same for those that read it.
+    pub fn readers(&self, view: &View) -> &[usize] {
+        &self.edges[view.buffer.id as usize].readers
+    }
+
     /// Whether the view's buffer is a temporary that just `count` views read.
     pub fn has_only_readers(&self, view: &View, count: usize) -> bool {
         let id = view.buffer.id as usize;
@@ -123,17 +137,20 @@ impl<'a> Graph<'a> {
     /// The op that makes all of the view's buffer, if nothing else can see that but `readers`
     /// views, which the caller has found. So it need not be written.
     pub fn source_for(&self, readers: usize, view: &View, reader: usize) -> Option<Placed<'_>> {
+        (self.has_only_readers(view, readers)).then(|| self.maker(view, reader))?
+    }
+
+    /// The op that makes all of the view's buffer before `reader`, whoever else can see that.
+    pub fn maker(&self, view: &View, reader: usize) -> Option<Placed<'_>> {
         let &[at] = self.writers(view) else {
             return None;
         };
-        let op = self
-            .op(at)
-            .filter(|_| at < reader && self.has_only_readers(view, readers))?;
+        let op = self.op(at).filter(|_| at < reader)?;
         let is_plain = op.output.dtype == view.dtype && op.output.is_whole();
         (is_plain && op.output.count() > 0).then_some((at, op))
     }
 
-    /// The same for a view that is the only reader.
+    /// [`source_for`](Self::source_for) a view that is the only reader.
     pub fn source(&self, view: &View, reader: usize) -> Option<Placed<'_>> {
         self.source_for(1, view, reader)
     }
@@ -166,6 +183,29 @@ impl<'a> Graph<'a> {
         })
     }
 
+    /// The earlier ops that this one must follow, if they are all among `members`, and it only
+    /// reads what they write.
+    pub fn sources_among(&self, at: usize, members: &[usize]) -> Option<Vec<usize>> {
+        let (op, mut sources) = (self.op(at)?, Vec::new());
+        for (place, other) in self.neighbours(op).filter(|&(place, _)| place < at) {
+            let is_member = members.contains(&place);
+            let is_read = op
+                .inputs
+                .iter()
+                .any(|input| input.buffer == other.output.buffer);
+            if is_member
+                && is_read
+                && !depends_on(other, op)
+                && !may_overlap(&other.output, &op.output)
+            {
+                sources.push(place);
+            } else if conflict(other, op) {
+                return None;
+            }
+        }
+        Some(sources)
+    }
+
     /// Puts `fused` at `at`, to stand for the op there and the earlier ones that it has absorbed.
     /// `None` if the verifier refuses it, or if their inputs would have changed by then.
     pub fn replace(&mut self, at: usize, fused: Op, absorbed: &[usize]) -> Option<()> {
@@ -177,8 +217,25 @@ impl<'a> Graph<'a> {
     /// The same for an earlier op that may have other readers. It goes once it has none.
     pub fn bypass(&mut self, at: usize, fused: Op, early: usize) -> Option<()> {
         self.put(at, fused, &[early])?;
-        if self.has_only_readers(&self.op(early)?.output, 0) {
-            self.remove(early);
+        self.remove_if_unread(early)
+    }
+
+    /// Puts each op in place of the one at its place, unless the verifier refuses any of them.
+    pub fn rewrite(&mut self, ops: Vec<(usize, Op)>) -> Option<()> {
+        let is_sound =
+            |(_, op): &(usize, Op)| verify(op.name, &op.kind, &op.inputs, &op.output).is_ok();
+        ops.iter().all(is_sound).then_some(())?;
+        for (at, op) in ops {
+            self.remove(at);
+            self.insert(at, op);
+        }
+        Some(())
+    }
+
+    /// For an op whose readers have been rewritten.
+    pub fn remove_if_unread(&mut self, at: usize) -> Option<()> {
+        if self.has_only_readers(&self.op(at)?.output, 0) {
+            self.remove(at);
         }
         Some(())
     }

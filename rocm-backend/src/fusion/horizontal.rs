@@ -9,8 +9,12 @@ pub const REACH: usize = 12;
 
 type Joins = fn(&[&Op], &Op, &Target) -> bool;
 
-/// The places of the op at `first` and of the later ones that can join it.
-pub fn find(graph: &Graph, first: usize) -> Option<(Vec<usize>, Group)> {
+/// The places of the op at `first` and of the later ones that can join it, and `may`.
+pub fn find(
+    graph: &Graph,
+    first: usize,
+    may: impl Fn(usize) -> bool,
+) -> Option<(Vec<usize>, Group)> {
     let kernels: [(Joins, _); 2] = [
         (joins_ropes_and_copies, Group::RopesAndCopies),
         (joins_multi_tensor, Group::MultiTensor),
@@ -19,7 +23,7 @@ pub fn find(graph: &Graph, first: usize) -> Option<(Vec<usize>, Group)> {
     let (joins, group) = (kernels.into_iter()).find(|(joins, _)| joins(&[], op, target))?;
     let (mut places, mut members) = (vec![first], vec![op]);
     for (at, op) in graph.after(first).take(REACH) {
-        if joins(&members, op, target) && graph.is_ready(at, &[]) {
+        if may(at) && joins(&members, op, target) && graph.is_ready(at, &[]) {
             places.push(at);
             members.push(op);
         }

@@ -3,6 +3,7 @@
 
 use super::graph::{Graph, Op, View};
 use super::horizontal::REACH;
+use crate::arch::MatmulAlgo;
 use crate::ir::{Kind, Normalize, Symbol};
 use crate::lower::{epilogue_strides, fusable_linear, Group, LinearOutput, MatmulProblem};
 use arrayvec::ArrayVec;
@@ -10,21 +11,29 @@ use arrayvec::ArrayVec;
 #[derive(Clone, Copy)]
 struct Layer<'a> {
     at: usize,
+    algo: MatmulAlgo,
     problem: MatmulProblem<Symbol>,
-    output: &'a View,
+    op: &'a Op,
 }
 
 /// The places of the op at `first` and of the later ones that can join it.
 pub fn find(graph: &Graph, first: usize) -> Option<(Vec<usize>, Group)> {
     let op = graph.op(first)?;
     let mut layers = match layer(graph, first) {
-        Some(layer) => [vec![layer], layers_of(graph, first, &op.inputs[0], &[])].concat(),
+        Some(layer) => {
+            let mut layers = [vec![layer], layers_of(graph, first, &op.inputs[0], &[])].concat();
+            layers.retain(|other| routes_alike(&[layer, *other]));
+            layers
+        }
         None if is_norm_of_a_row(op) => {
             let layers = layers_of(graph, first, &op.output, &[first]);
             let is_private = graph
                 .source_for(layers.len(), &op.output, first + 1)
                 .is_some();
-            is_private.then_some(layers)?
+            let stages = |layer: &Layer| {
+                matches!(layer.algo, MatmulAlgo::GemvFused | MatmulAlgo::GemvExperts)
+            };
+            (is_private && layers.iter().all(stages) && routes_alike(&layers)).then_some(layers)?
         }
         None => return None,
     };
@@ -48,10 +57,20 @@ pub fn find(graph: &Graph, first: usize) -> Option<(Vec<usize>, Group)> {
 
 fn layer<'a>(graph: &'a Graph, at: usize) -> Option<Layer<'a>> {
     let op = graph.op(at)?;
+    let (algo, problem) = fusable_linear(op, graph.target)?;
     Some(Layer {
         at,
-        problem: fusable_linear(op, graph.target)?,
-        output: &op.output,
+        algo,
+        problem,
+        op,
+    })
+}
+
+/// Whether all are plain, or all take the same experts for the same slots.
+fn routes_alike(layers: &[Layer]) -> bool {
+    let sizes = |layer: &Layer| (layer.problem.experts, layer.problem.summed);
+    (layers.windows(2)).all(|pair| {
+        pair[0].op.inputs[2..] == pair[1].op.inputs[2..] && sizes(&pair[0]) == sizes(&pair[1])
     })
 }
 
@@ -88,7 +107,7 @@ fn layers_of<'a>(
 /// With the pointwise op that alone reads the layer's result, and perhaps one more layer's.
 fn with_epilogue(graph: &Graph, first: Layer, layers: &[Layer]) -> Option<LinearOutput> {
     let is_only_reader = |view: &View, layer: &Layer, at| {
-        view.buffer == layer.output.buffer && graph.source(view, at).is_some() && view.is_whole()
+        view.buffer == layer.op.output.buffer && graph.source(view, at).is_some() && view.is_whole()
     };
     let (at, op) = (graph.after(first.at).take(REACH)).find(|(at, op)| {
         op.inputs

@@ -9,6 +9,9 @@ mod linears;
 mod patterns;
 mod plan;
 mod pointwise;
+mod programs;
+mod schedule;
+mod shortcuts;
 mod signature;
 mod stretch;
 mod tape;
@@ -16,6 +19,7 @@ mod tape;
 pub mod tests;
 
 pub use plan::{BoundPlan, Plan};
+pub use shortcuts::Shortcut;
 pub use signature::{Call, Signatures};
 pub use stretch::{Key, Stretch};
 pub use tape::{EntryId, Kept, Tape, Tracked};

@@ -1,15 +1,21 @@
 //! The compiler: a pure function from a stretch to a plan.
 
-use super::graph::{Graph, Value};
+use super::graph::{Graph, Miss, Value};
+use super::schedule::schedule;
+use super::shortcuts::{self, Shortcut};
 use super::stretch::Key;
-use super::{horizontal, linears, patterns, pointwise};
+use super::{patterns, pointwise};
 use crate::arch::Target;
+use crate::codegen::BoundKernels;
 use crate::ir::{trace, Bindings, Guards, Op, Size, Symbol, View};
 use crate::lower::{BoundStep, Memory, Step};
 
 /// What was decided about a stretch. Its sizes, offsets and scalars are symbols.
 pub struct Plan {
     steps: Vec<Step<Value>>,
+    /// In the order of their steps.
+    pub shortcuts: Vec<Shortcut>,
+    pub misses: Vec<Miss>,
     /// For each step.
     pub lifetimes: Vec<Lifetimes>,
     /// For each step, those that it depends on.
@@ -32,6 +38,7 @@ pub struct Lifetimes {
 #[derive(Debug, Default)]
 pub struct BoundPlan {
     pub steps: Vec<BoundStep>,
+    pub shortcuts: Vec<BoundKernels>,
     /// Of each buffer.
     pub bytes: Vec<usize>,
     bindings: Option<Bindings>,
@@ -39,14 +46,16 @@ pub struct BoundPlan {
 
 impl Plan {
     pub fn compile(key: &Key, numbers: &[usize], target: &Target) -> Self {
-        let (steps, guards) = trace(numbers, |numbers| {
+        let ((steps, shortcuts, misses), guards) = trace(numbers, |numbers| {
             let mut graph = Graph::new(key, numbers, target);
             // Expressions take any elementwise ops, so the patterns have theirs first.
             patterns::rewrite(&mut graph);
             for at in graph.places() {
                 while pointwise::apply(&mut graph, at).is_some() {}
             }
-            Vec::from_iter(graph.places().filter_map(|at| take_step(&mut graph, at)))
+            let (mut steps, batches) = schedule(&mut graph);
+            let shortcuts = shortcuts::find(&mut steps, &batches, graph.is_temporary, target);
+            (steps, shortcuts, graph.misses)
         });
         let mut bytes = vec![Symbol::ZERO; key.buffer_count()];
         for view in steps.iter().flat_map(|step| &step.ops).flat_map(Op::views) {
@@ -56,6 +65,8 @@ impl Plan {
             lifetimes: lifetimes(&steps, key.buffer_count()),
             symbols: steps.iter().map(symbols_of).collect(),
             steps,
+            shortcuts,
+            misses,
             bytes,
             guards,
         }
@@ -74,22 +85,40 @@ impl Plan {
             let group = step.group.clone();
             BoundStep::new(Step { ops, group }, target)
         };
-        match &bound.bindings {
-            None => bound.steps = self.steps.iter().map(bind).collect(),
-            Some(old) => {
-                let has_changed =
-                    |&symbol: &Symbol| old.value_of(symbol) != bindings.value_of(symbol);
-                for (at, symbols) in self.symbols.iter().enumerate() {
-                    if symbols.iter().any(has_changed) {
-                        bound.steps[at] = bind(&self.steps[at]);
-                    }
-                }
+        let is_stale = |at: usize| {
+            let has_changed = |old: &Bindings| {
+                let mut symbols = self.symbols[at].iter();
+                symbols.any(|&symbol| old.value_of(symbol) != bindings.value_of(symbol))
+            };
+            bound.bindings.as_ref().is_none_or(has_changed)
+        };
+        for (at, step) in self
+            .steps
+            .iter()
+            .enumerate()
+            .filter(|(at, _)| is_stale(*at))
+        {
+            put(&mut bound.steps, at, bind(step));
+        }
+        for (at, shortcut) in self.shortcuts.iter().enumerate() {
+            if shortcut.steps.clone().any(is_stale) {
+                let linears = shortcut.linears.map(|at| &bound.steps[at].step);
+                let kernels =
+                    (shortcut.kernels).bind(&bindings, |buffer| buffer.id, linears, target);
+                put(&mut bound.shortcuts, at, kernels);
             }
         }
         bound.bytes.clear();
         (bound.bytes).extend(self.bytes.iter().map(|&bytes| bindings.value_of(bytes)));
         bound.bindings = Some(bindings);
         true
+    }
+
+    #[cfg(any(test, all(feature = "rocm", debug_assertions)))]
+    pub fn sources(&self) -> impl Iterator<Item = &crate::codegen::Source> {
+        self.shortcuts
+            .iter()
+            .flat_map(|shortcut| shortcut.kernels.sources())
     }
 
     /// `None` where [`bind`](Self::bind) refuses.
@@ -114,17 +143,12 @@ fn symbols_of(step: &Step<Value>) -> Vec<Symbol> {
     symbols
 }
 
-/// The op at `first`, which is the earliest that is left, with those that can share its launch.
-fn take_step(graph: &mut Graph, first: usize) -> Option<Step<Value>> {
-    let found = linears::find(graph, first).or_else(|| horizontal::find(graph, first));
-    let Some((places, group)) = found.filter(|(places, _)| places.len() > 1) else {
-        return graph.remove(first).map(Step::single);
-    };
-    let ops = places
-        .into_iter()
-        .filter_map(|at| graph.remove(at))
-        .collect();
-    Some(Step { ops, group })
+/// `at` is the place of an item, or the one after the last.
+fn put<T>(items: &mut Vec<T>, at: usize, item: T) {
+    match items.get_mut(at) {
+        Some(old) => *old = item,
+        None => items.push(item),
+    }
 }
 
 fn bind_op(op: &Op<Value>, bindings: &Bindings) -> Op<Memory> {

@@ -52,17 +52,16 @@ pub struct Signatures {
     last_at: Vec<Arc<Signature>>,
 }
 
-/// Whether any rule can leave the result of such an op unwritten.
+/// Whether it is worth waiting to see if the result of such an op can be left unwritten.
 fn may_be_absorbed(kind: &Kind) -> bool {
     use Kind::*;
     !matches!(
         kind,
         Fill(_)
-            | Compare(_)
+            | Share
+            | Sample(_)
             | Index { .. }
-            | ArgSort { .. }
             | Dequantize(_)
-            | GroupedMatmul(_)
             | Conv(_)
             | Resample(_)
             | Random { .. }

@@ -1,4 +1,5 @@
-//! Compiles kernels at run time, for GPUs that the build embedded no code for.
+//! Compiles kernels at run time: generated ones, callers' own, and all for a GPU that the build
+//! embedded no code for.
 
 use super::runtime::{string_at, Hip};
 use super::sys::hiprtc as sys;
@@ -33,21 +34,31 @@ pub fn compile(
     target: &str,
     on_miss: impl FnOnce(),
 ) -> Result<Vec<u8>> {
-    let texts = headers.iter().flat_map(|&(name, text)| [name, text]);
-    let whole = Vec::from_iter([source].into_iter().chain(texts)).join("\0");
-    let flags = compiler_flags(target);
-    let entry = Entry::new(&format!("hiprtc {}", hip.version()?), &flags, &whole);
+    let (flags, entry) = (compiler_flags(target), entry(hip, source, headers, target)?);
     if let Some(code) = entry.read() {
         return Ok(code);
     }
     let program = Program::new(api(hip)?, source, headers)?;
+    // Loading the compiler, and using it, each register exit handlers of its own.
+    static FIRST: [Once; 2] = [const { Once::new() }; 2];
+    FIRST[0].call_once(exit::wait_before_teardown);
     on_miss();
     let code = program.compile(&flags)?;
-    // The compiler has now registered exit handlers of its own.
-    static FIRST: Once = Once::new();
-    FIRST.call_once(exit::wait_before_teardown);
+    FIRST[1].call_once(exit::wait_before_teardown);
     entry.write(&code);
     Ok(code)
+}
+
+/// The same without compiling.
+pub fn cached(hip: &Hip, source: &str, target: &str) -> Option<Vec<u8>> {
+    entry(hip, source, &[], target).ok()?.read()
+}
+
+fn entry(hip: &Hip, source: &str, headers: &[Header], target: &str) -> Result<Entry> {
+    let texts = headers.iter().flat_map(|&(name, text)| [name, text]);
+    let whole = Vec::from_iter([source].into_iter().chain(texts)).join("\0");
+    let compiler = format!("hiprtc {}", hip.version()?);
+    Ok(Entry::new(&compiler, &compiler_flags(target), &whole))
 }
 
 struct Program<'a> {

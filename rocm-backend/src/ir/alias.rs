@@ -59,6 +59,12 @@ pub fn seen_through<N: Size, B: Storage<Size = N>>(
     Some(result)
 }
 
+/// The same elements in row-major order with other dimensions, if strides can express it.
+pub fn reshaped<B: Storage>(view: &View<B>, dims: &[B::Size]) -> Option<View<B>> {
+    let wanted = View::contiguous(view.buffer, view.dtype, B::Size::ZERO, dims);
+    (wanted.count() == view.count()).then(|| seen_through(&wanted, view))?
+}
+
 /// For a copy that reads each element of its source buffer once: where those elements go, in
 /// the order in which the source holds them.
 pub fn destinations<B: Storage>(src: &View<B>, dst: &View<B>) -> Option<View<B>> {

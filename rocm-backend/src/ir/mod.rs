@@ -16,14 +16,14 @@ pub mod testing;
 mod verify;
 mod view;
 
-pub use attention::{Attention, AttentionInputs, MAX_POSITIONS};
+pub use attention::{Attention, AttentionInputs, Mask, MAX_MASKS, MAX_POSITIONS};
 pub use expr::{is_pointwise_float, Action, Expr};
-pub use op::{Conv, Indexing, Kind, Op, Reduction, Resampling};
+pub use op::{Conv, Indexing, Kind, Op, Reduction, Resampling, Sampling};
 pub use quant::QuantType;
 pub use size::{Scalar, Size};
 pub use symbol::{trace, Bindings, Guards, Symbol};
 pub use verify::{describe_operands, verify};
-pub use view::{Bytes, Dims, Operand, Storage, View};
+pub use view::{product, Bytes, Dims, Operand, Storage, View};
 
 pub use candle_kernels::hip::table::{Binary, Compare, Normalize, Random, Rope, Unary};
 pub use candle_kernels::hip::{DType, Operation};

@@ -47,6 +47,8 @@ impl<B: Storage> Op<B> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind<N = usize> {
     Copy,
+    /// A copy that is already done, since both views are of the same memory.
+    Share,
     /// With the bits of a value of the output's type.
     Fill(Scalar<N>),
     Cast,
@@ -85,15 +87,20 @@ pub enum Kind<N = usize> {
     /// (m, k) times the transpose of a `QTensor`'s (n, k) weights: blocks, or with no type, floats.
     QMatmul(Option<QuantType>),
     /// The same with (expert, n, k) weights. After them come each slot's expert, then perhaps each
-    /// slot's output row, then perhaps an f32 factor for each output row. If there are several
+    /// slot's u32 output row, then perhaps an f32 factor for each output row. If there are several
     /// slots for each input row, that many consecutive output rows share one.
     GroupedMatmul(Option<QuantType>),
+    /// The same with no output rows given, and the sum of each few consecutive slots as a row of the
+    /// output. Made by fusion alone.
+    GroupedMatmulSum(Option<QuantType>),
     /// [`AttentionInputs::into_list`](super::AttentionInputs::into_list) puts its inputs in order.
     Attention(Attention<N>, OptionalInputs),
     /// Inputs: (batch, channel, row, column) images, then weights in Candle's order.
     Conv(Conv<N>),
     /// Over the last two of four dimensions.
     Resample(Resampling<N>),
+    /// A position in a row of f32 logits, or `u32::MAX` if their softmax is not a distribution.
+    Sample(Sampling<N>),
     /// `draw` tells apart the tensors made from one seed. The parameters are `f64`s.
     Random {
         op: Random,
@@ -109,6 +116,7 @@ impl<N: Copy> Kind<N> {
     pub(crate) fn map<M: Copy>(&self, f: &mut impl FnMut(N) -> M) -> Kind<M> {
         match *self {
             Self::Copy => Kind::Copy,
+            Self::Share => Kind::Share,
             Self::Fill(value) => Kind::Fill(value.map(f)),
             Self::Cast => Kind::Cast,
             Self::Unary(op, [a, b]) => Kind::Unary(op, [a.map(f), b.map(f)]),
@@ -126,6 +134,12 @@ impl<N: Copy> Kind<N> {
             Self::Dequantize(quant) => Kind::Dequantize(quant),
             Self::QMatmul(quant) => Kind::QMatmul(quant),
             Self::GroupedMatmul(quant) => Kind::GroupedMatmul(quant),
+            Self::GroupedMatmulSum(quant) => Kind::GroupedMatmulSum(quant),
+            Self::Sample(how) => Kind::Sample(Sampling {
+                top_k: f(how.top_k),
+                top_p: how.top_p.map(f),
+                draw: how.draw.map(f),
+            }),
             Self::Attention(attention, has) => Kind::Attention(attention.map(f), has),
             Self::Conv(conv) => Kind::Conv(conv.map(f)),
             Self::Resample(op) => Kind::Resample(op.map(f)),
@@ -156,6 +170,17 @@ pub enum Reduction {
     Max,
     ArgMin,
     ArgMax,
+}
+
+/// The likeliest tokens are kept, while they are fewer than `top_k` and their probabilities add up
+/// to less than `top_p`. Of equals, the first is the likelier.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sampling<N = usize> {
+    pub top_k: N,
+    /// An `f64`, which keeps all unless it is between 0 and 1.
+    pub top_p: Scalar<N>,
+    /// A uniformly random `u32`.
+    pub draw: Scalar<N>,
 }
 
 /// Kernels report a fault by these numbers.

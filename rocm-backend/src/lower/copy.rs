@@ -2,27 +2,32 @@
 
 use super::launcher::{Launcher, View};
 use super::strided::StridedIter;
-use super::vectorize::{common_width, contiguous_across};
+use super::vectorize::{common_width, contiguous_across, uneven_width};
 use crate::error::Result;
 use crate::ir::span::layout_of;
 use crate::ir::DType;
 use candle_kernels::hip::args::{
     ElementwiseArgs, FastDivmod, TransposeArgs, BLOCK, TRANSPOSE_SIDE, TRANSPOSE_TILE,
 };
-use candle_kernels::hip::table::{self, Access};
+use candle_kernels::hip::table::{self, Access, EvenAccess};
 
-fn access(vectorized: bool) -> Access {
+fn access(vectorized: bool) -> EvenAccess {
     if vectorized {
-        Access::Vectorized
+        EvenAccess::Vectorized
     } else {
-        Access::Strided
+        EvenAccess::Strided
     }
 }
 
 impl Launcher<'_> {
     pub(super) fn copy(&mut self, src: &View, dst: &View) -> Result<()> {
         let width = common_width(&[dst, src]);
-        let kernel = self.kernel(table::COPY, access(width.is_some()), src.dtype.bits())?;
+        if let (None, Some(width)) = (width, uneven_width(&[dst, src], self.target)) {
+            let kernel = self.kernel(table::COPY, Access::Uneven, src.dtype.bits())?;
+            return self.elementwise_uneven(&kernel, 0, width, [dst, src]);
+        }
+        let how = width.map_or(Access::Strided, |_| Access::Vectorized);
+        let kernel = self.kernel(table::COPY, how, src.dtype.bits())?;
         StridedIter::new([dst, src]).for_each_piece(self.target.arch.limits.piece, &mut |piece| {
             let dst_is_dense = piece
                 .spans

@@ -3,7 +3,7 @@
 
 use super::launcher::{Kernel, Launcher, View};
 use super::strided::StridedIter;
-use super::vectorize::{common_width, is_worth_transposing};
+use super::vectorize::{common_width, is_worth_transposing, uneven_width, vectors_of};
 use crate::error::Result;
 use crate::ir::{Binary, Compare, Operation, Scalar, Unary};
 use candle_kernels::hip::args::{ElementwiseArgs, ELEMENTS_PER_THREAD, VECTORS_PER_THREAD};
@@ -36,9 +36,14 @@ impl Launcher<'_> {
     }
 
     pub(super) fn binary(&mut self, op: Binary, lhs: &View, rhs: &View, dst: &View) -> Result<()> {
+        let views = [dst, lhs, rhs];
+        if let (None, Some(width)) = (common_width(&views), uneven_width(&views, self.target)) {
+            let kernel = self.kernel(table::BINARY_UNEVEN, AnyOp::Any, lhs.dtype)?;
+            return self.elementwise_uneven(&kernel, op as u32, width, views);
+        }
         let vectorized = self.kernel(table::BINARY, op, lhs.dtype)?;
         let strided = self.kernel(table::BINARY_STRIDED, AnyOp::Any, lhs.dtype)?;
-        self.elementwise_several([vectorized, strided], op as u32, [dst, lhs, rhs])
+        self.elementwise_several([vectorized, strided], op as u32, views)
     }
 
     pub(super) fn compare(
@@ -99,6 +104,26 @@ impl Launcher<'_> {
                 ..ElementwiseArgs::default()
             },
             &StridedIter::new(views),
+        )
+    }
+
+    pub(super) fn elementwise_uneven<const N: usize>(
+        &mut self,
+        kernel: &Kernel<ElementwiseArgs>,
+        op: u32,
+        width: usize,
+        views: [&View; N],
+    ) -> Result<()> {
+        let (count, mut args) = (views[0].count(), ElementwiseArgs::default());
+        (args.count, args.op) = (count as u32, op);
+        for (operand, view) in args.operands.iter_mut().zip(views) {
+            *operand = StridedIter::new([view]).operand(0);
+            operand.uneven = vectors_of(view, width).is_none().into();
+        }
+        self.launch(
+            kernel,
+            count.div_ceil(width * VECTORS_PER_THREAD as usize),
+            &args,
         )
     }
 

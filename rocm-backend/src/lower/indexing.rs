@@ -2,10 +2,13 @@
 
 use super::launcher::{address_of, Launcher, View};
 use super::strided::StridedIter;
+use super::vectorize::suits_one_piece;
 use crate::error::Result;
 use crate::ir::{DType, Indexing};
-use candle_kernels::hip::args::{FastDivmod64, GatherArgs, Ids, ScatterArgs, ELEMENTS_PER_THREAD};
-use candle_kernels::hip::table::{self, Gather, Scatter};
+use candle_kernels::hip::args::{
+    FastDivmod, FastDivmod64, GatherArgs, Ids, ScatterArgs, ELEMENTS_PER_THREAD, MAX_RANK,
+};
+use candle_kernels::hip::table::{self, Gather, GatherRows, Scatter};
 
 const VECTOR_BYTES: usize = 16;
 
@@ -36,6 +39,11 @@ impl Launcher<'_> {
         // Where one id picks a whole aligned row, the row moves in vectors.
         let width = VECTOR_BYTES / src.dtype.size();
         let whole = |n: usize| n.is_multiple_of(width);
+        let (mut share, mut row_length) = (ELEMENTS_PER_THREAD as usize, 1);
+        let is_one_piece = iter.spans.len() <= MAX_RANK as usize
+            && [dst, src, ids]
+                .iter()
+                .all(|view| suits_one_piece(view, self.target));
         let kernel = match &mut iter.spans[..] {
             [outer @ .., row]
                 if row.strides == [1, 1, 0]
@@ -52,6 +60,10 @@ impl Launcher<'_> {
                 iter.element_sizes[..2].fill(VECTOR_BYTES);
                 self.kernel(table::GATHER, Gather::Vectors, DType::U8)?
             }
+            [.., row] if row.strides == [1, 1, 0] && row.size >= width && is_one_piece => {
+                (share, row_length) = (src.dtype.vector_size(), row.size);
+                self.kernel(table::GATHER_UNEVEN, GatherRows::Rows, src.dtype.bits())?
+            }
             _ => self.kernel(table::GATHER, Gather::Elements, src.dtype.bits())?,
         };
         iter.spans.retain(|span| span.size != 1);
@@ -60,16 +72,13 @@ impl Launcher<'_> {
             let args = GatherArgs {
                 count: piece.count() as u32,
                 id_stride: id_stride as u64,
+                row: FastDivmod::new(row_length as u32),
                 check,
                 dst,
                 src,
                 ids,
             };
-            self.launch(
-                &kernel,
-                piece.count().div_ceil(ELEMENTS_PER_THREAD as usize),
-                &args,
-            )
+            self.launch(&kernel, piece.count().div_ceil(share), &args)
         })
     }
 

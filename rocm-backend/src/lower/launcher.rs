@@ -71,6 +71,17 @@ pub trait Stream {
     /// `args` points at the kernel's argument struct, with which it touches only memory that it may.
     unsafe fn launch(&mut self, kernel: Instance, grid: Grid, args: *const c_void) -> Result<()>;
 
+    /// The same for the generated kernel with this number, of those that the step was given.
+    ///
+    /// # Safety
+    /// `args` point at its parameters that follow the first block, as above.
+    unsafe fn launch_generated(
+        &mut self,
+        kernel: usize,
+        grid: Grid,
+        args: &[*const c_void],
+    ) -> Result<()>;
+
     fn has_blas(&mut self) -> bool;
 
     /// False if rocBLAS declines, so that our own kernel must do the work.
@@ -133,7 +144,6 @@ impl Launcher<'_> {
         self.launch_sharing(kernel, blocks, block_size, 0, args)
     }
 
-    /// A grid too large for one launch takes several.
     pub fn launch_sharing<A>(
         &mut self,
         kernel: &Kernel<A>,
@@ -141,6 +151,20 @@ impl Launcher<'_> {
         block_size: usize,
         shared_bytes: usize,
         args: &A,
+    ) -> Result<()> {
+        self.for_each_grid([blocks, block_size, shared_bytes], |stream, grid| {
+            // SAFETY: the table generated the kernel with this argument type, and lowering derives
+            // `args` from views that the verifier found inside their buffers.
+            unsafe { stream.launch(kernel.0, grid, std::ptr::from_ref(args).cast()) }
+        })
+    }
+
+    /// A grid too large for one launch takes several.
+    #[inline]
+    pub fn for_each_grid(
+        &mut self,
+        [blocks, block_size, shared_bytes]: [usize; 3],
+        mut launch: impl FnMut(&mut dyn Stream, Grid) -> Result<()>,
     ) -> Result<()> {
         let (max_blocks, mut first) = (self.target.arch.limits.threads / block_size, 0);
         while first < blocks {
@@ -150,9 +174,7 @@ impl Launcher<'_> {
                 block_size: block_size as u32,
                 shared_bytes: shared_bytes as u32,
             };
-            // SAFETY: the table generated the kernel with this argument type, and lowering derives
-            // `args` from views that the verifier found inside their buffers.
-            unsafe { (self.stream).launch(kernel.0, grid, std::ptr::from_ref(args).cast())? };
+            launch(self.stream, grid)?;
             first += grid.blocks as usize;
         }
         Ok(())

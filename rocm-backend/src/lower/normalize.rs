@@ -1,6 +1,7 @@
 //! Softmax and the norms.
 
 use super::launcher::{address_of, Launcher, View};
+use super::row_order::RowOrder;
 use crate::error::Result;
 use crate::ir::span::{collapse, spans_of};
 use crate::ir::Normalize;
@@ -13,13 +14,12 @@ use candle_kernels::hip::table::{self, Peeled};
 impl Launcher<'_> {
     pub(super) fn normalize(
         &mut self,
-        op: Normalize,
-        epsilon: f32,
-        src: &View,
-        weights: &[View],
+        (op, epsilon): (Normalize, f32),
+        inputs: &[View],
         dst: &View,
+        order: Option<RowOrder>,
     ) -> Result<()> {
-        let last = src.rank() - 1;
+        let (src, weights, last) = (&inputs[0], &inputs[1..], dst.rank() - 1);
         let (length, rows) = (src.dims[last], src.count() / src.dims[last]);
         let pitch = |view: &View| match collapse(spans_of([view], last))[..] {
             _ if view.strides[last] != 1 && length > 1 => None,
@@ -27,18 +27,23 @@ impl Launcher<'_> {
             [rows] => Some(rows.strides[0]),
             _ => None,
         };
-        let src = self.copy_unless(pitch(src).is_some(), src)?;
-        let weights = weights.iter().map(|view| self.contiguous(view));
+        let needs_vectors = order.is_some_and(|order| order.width > 1);
+        let suits = |view: &View| !needs_vectors || view.is_vectorized();
+        let src = self.copy_unless(pitch(src).is_some() && suits(src), src)?;
+        let weights = (weights.iter())
+            .map(|view| self.copy_unless(view.is_contiguous() && suits(view), view));
         let weights = weights.collect::<Result<ArrayVec<_, 2>>>()?;
 
         let width = src.dtype.vector_size();
         let src_pitch = pitch(&src).unwrap_or(length);
-        let is_vectorized = weights
-            .iter()
-            .chain([&src])
-            .all(|view| view.is_vectorized());
+        let is_vectorized = (order.is_none() || needs_vectors)
+            && weights
+                .iter()
+                .chain([&src])
+                .all(|view| view.is_vectorized());
         // Each row and its result must be out of alignment by the same amount.
         let is_peeled = !is_vectorized
+            && order.is_none()
             && matches!(op, Normalize::Softmax)
             && length >= self.target.tuning.min_peeled_vectors * width
             && src.offset.is_multiple_of(width)
@@ -59,6 +64,7 @@ impl Launcher<'_> {
             .div_ceil(held)
             .next_power_of_two()
             .clamp(min_lanes, MAX_BLOCK as usize);
+        let lanes = order.map_or(lanes, |order| order.lanes);
         let block_size = lanes.max(BLOCK as usize);
 
         let weight = |index: usize| address_of(weights.get(index).map(|view| &**view));

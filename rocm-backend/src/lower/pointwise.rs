@@ -2,7 +2,7 @@
 
 use super::launcher::{Launcher, View};
 use super::strided::StridedIter;
-use super::vectorize::{is_worth_transposing, vectors_of, Vectors};
+use super::vectorize::{is_worth_transposing, suits_one_piece, vectors_of, Vectors};
 use crate::arch::Target;
 use crate::error::Result;
 use crate::ir::span::collapsed;
@@ -20,7 +20,7 @@ const _: () = assert!(
 
 /// Whether the kernel can walk the view, in one piece and at about the speed of a single op.
 pub fn suits_pointwise<B: Storage>(view: &ir::View<B>, target: &Target) -> bool {
-    view.count().max(view.reach()) < target.arch.limits.piece
+    suits_one_piece(view, target)
         && (view.rank() <= MAX_RANK as usize || collapsed(view).len() <= MAX_RANK as usize)
         && !is_worth_transposing(view, &target.tuning)
 }

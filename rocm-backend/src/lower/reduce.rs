@@ -1,6 +1,7 @@
 //! Reductions. Any set of dimensions is brought to the form (outer, length, inner).
 
 use super::launcher::{address_of, Launcher, View};
+use super::row_order::RowOrder;
 use crate::arch::Target;
 use crate::error::Result;
 use crate::ir::span::{collapse, spans_of, Span, Spans};
@@ -69,6 +70,17 @@ impl Launcher<'_> {
             rows.reshaped(&[dst.count(), src.count() / dst.count(), 1])
         };
 
+        self.reduce_middle(reduction, &src, dst, None)
+    }
+
+    /// Of three dimensions. With an `order`, the middle one is contiguous.
+    pub(super) fn reduce_middle(
+        &mut self,
+        reduction: Reduction,
+        src: &View,
+        dst: &View,
+        order: Option<RowOrder>,
+    ) -> Result<()> {
         let values = Found {
             values: Some(dst),
             positions: None,
@@ -77,13 +89,18 @@ impl Launcher<'_> {
             values: None,
             positions: Some(dst),
         };
-        match reduction {
-            Reduction::Sum => self.reduce_pass(Reduce::Sum, &src, None, values),
-            Reduction::Min => self.reduce_pass(Reduce::Min, &src, None, values),
-            Reduction::Max => self.reduce_pass(Reduce::Max, &src, None, values),
-            Reduction::ArgMin => self.reduce_pass(Reduce::Min, &src, None, positions),
-            Reduction::ArgMax => self.reduce_pass(Reduce::Max, &src, None, positions),
-        }
+        let (op, found) = match reduction {
+            Reduction::Sum => (Reduce::Sum, values),
+            Reduction::Min => (Reduce::Min, values),
+            Reduction::Max => (Reduce::Max, values),
+            Reduction::ArgMin => (Reduce::Min, positions),
+            Reduction::ArgMax => (Reduce::Max, positions),
+        };
+        let pass = match order.or_else(|| usual_order(src, self.target)) {
+            Some(order) => Pass::in_order(src, order),
+            None => Pass::new(src, self.target),
+        };
+        self.reduce_pass(op, src, None, found, pass)
     }
 
     /// Reduces the middle of three dimensions. `carried` holds an earlier pass's positions.
@@ -93,9 +110,9 @@ impl Launcher<'_> {
         src: &View,
         carried: Option<&View>,
         dst: Found,
+        pass: Pass,
     ) -> Result<()> {
         let [outer, length, inner] = [0, 1, 2].map(|dim| src.dims[dim]);
-        let pass = Pass::new(src, self.target);
         let splits = length.div_ceil(pass.chunk);
 
         // Where a split line's results go, and how the next pass sees them.
@@ -127,6 +144,7 @@ impl Launcher<'_> {
             value_type: found.values.unwrap_or(src).dtype as u32,
             lanes_shift: pass.lanes.ilog2(),
             chunk: pass.chunk as u32,
+            singly: pass.singly.into(),
             length: length as u64,
             outer: outer as u64,
             inner: FastDivmod64::new(inner),
@@ -147,10 +165,28 @@ impl Launcher<'_> {
             &args,
         )?;
         match &values {
-            Some(values) => self.reduce_pass(op, values, positions.as_ref(), dst),
+            Some(values) => self.reduce_pass(
+                op,
+                values,
+                positions.as_ref(),
+                dst,
+                Pass::new(values, self.target),
+            ),
             None => Ok(()),
         }
     }
+}
+
+/// Little work takes the order of a generated kernel, so that fusion seldom changes a sum's bits.
+fn usual_order(src: &View, Target { arch, .. }: &Target) -> Option<RowOrder> {
+    let (length, width) = (src.dims[1], src.dtype.vector_size());
+    let width = if length.is_multiple_of(width) {
+        width
+    } else {
+        1
+    };
+    let is_little = src.strides[1] == 1 && src.count() / width < arch.resident_threads();
+    RowOrder::new([src.count() / length, length], width, arch).filter(|_| is_little)
 }
 
 #[derive(Clone, Copy)]
@@ -167,9 +203,21 @@ struct Pass {
     /// For each split of the lines.
     threads: usize,
     chunk: usize,
+    singly: bool,
 }
 
 impl Pass {
+    fn in_order(src: &View, order: RowOrder) -> Self {
+        Self {
+            form: Form::Rows,
+            lanes: order.lanes,
+            inner_tiles: 1,
+            threads: src.dims[0] * src.dims[2] * order.lanes,
+            chunk: src.dims[1],
+            singly: order.width == 1,
+        }
+    }
+
     fn new(src: &View, target: &Target) -> Self {
         let (capacity, min_loads) = (target.arch.resident_threads(), target.tuning.reduce_loads);
         let [outer, length, inner] = [0, 1, 2].map(|dim| src.dims[dim]);
@@ -212,6 +260,7 @@ impl Pass {
             inner_tiles,
             threads,
             chunk,
+            singly: false,
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use super::launcher::{Launcher, Op, View};
 use super::rope::{rope_args, set_rope_addresses};
+use super::vectorize::suits_one_piece;
 use crate::arch::Target;
 use crate::error::Result;
 use crate::ir::span::{collapse, spans_of};
@@ -58,8 +59,7 @@ pub fn joins_ropes_and_copies<B: Storage>(
         _ => false,
     };
     // Offsets and block numbers are kept in 32 bits.
-    let is_small = |view: &ir::View<B>| view.count().max(view.reach()) < target.arch.limits.piece;
-    has_room && op.output.count() > 0 && op.views().all(is_small)
+    has_room && op.output.count() > 0 && op.views().all(|view| suits_one_piece(view, target))
 }
 
 fn rope_inputs(op: &Op) -> [&View; 3] {

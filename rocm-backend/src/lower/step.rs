@@ -5,6 +5,7 @@ use super::conv;
 use super::launcher::{Launcher, Memory, Op, Stream};
 use super::matmul::{LinearLaunch, LinearOutput, MatmulChoice};
 use super::rope_copy::RopeCopyLaunch;
+use super::row_order::RowOrder;
 use crate::arch::{ConvAlgo, Target};
 use crate::error::{Error, Result};
 use crate::ir::{self, Kind, Storage};
@@ -20,6 +21,8 @@ pub struct Step<B: Storage> {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Group {
     Single,
+    /// One op, which adds up its rows in this order.
+    InOrder(RowOrder),
     /// Independent pointwise ops on small tensors.
     MultiTensor,
     RopesAndCopies,
@@ -81,9 +84,13 @@ impl BoundStep {
                 AttentionChoice::new(op, target).map_or(Algo::Fixed, Algo::Attention)
             }
             _ if has_empty_operand(op) => Algo::Fixed,
-            (_, Kind::Matmul | Kind::QMatmul(_) | Kind::GroupedMatmul(_)) => {
-                Algo::Matmul(MatmulChoice::new(op, target))
-            }
+            (
+                _,
+                Kind::Matmul
+                | Kind::QMatmul(_)
+                | Kind::GroupedMatmul(_)
+                | Kind::GroupedMatmulSum(_),
+            ) => Algo::Matmul(MatmulChoice::new(op, target)),
             (_, Kind::Conv(geometry)) => Algo::Conv(conv::select(geometry, op, target)),
             _ => Algo::Fixed,
         };
@@ -99,12 +106,11 @@ impl BoundStep {
         };
         launcher.scoped(
             |launcher| match (&mut self.algo, &self.step.group, &op.kind) {
-                (Algo::Linears(launches), ..) => {
-                    (launches.iter_mut()).try_for_each(|launch| launcher.linears(launch, ops))
-                }
+                (Algo::Linears(launches), ..) => launcher.linears(launches, ops),
                 (Algo::Matmul(choice), ..) => launcher.chosen_matmul(choice, op),
                 (Algo::Attention(choice), ..) => launcher.attention(choice, op),
                 (Algo::Conv(algo), _, Kind::Conv(geometry)) => launcher.conv(*algo, geometry, op),
+                (_, &Group::InOrder(order), _) => launcher.in_row_order(order, op),
                 (_, Group::MultiTensor, _) => launcher.multi_tensor(ops),
                 (Algo::RopesAndCopies(launch), ..) => launcher.ropes_and_copies(launch, ops),
                 _ => launcher.fixed(op),
@@ -121,6 +127,7 @@ impl Launcher<'_> {
             (Kind::Index { op, dim }, [src, ids]) if !op.is_gather() => {
                 self.scatter(op, dim, src, ids, out)
             }
+            (Kind::Share, _) => Ok(()),
             _ if out.count() == 0 => Ok(()),
             (Kind::Index { op, dim }, [src, ids]) => self.gather(op, dim, src, ids, out),
             (Kind::Dequantize(quant), [blocks, ids @ ..]) => {
@@ -137,8 +144,9 @@ impl Launcher<'_> {
             (Kind::Pointwise(expr), inputs) => self.pointwise(&expr, inputs, out),
             (Kind::Select, [condition, yes, no]) => self.select(condition, yes, no, out),
             (Kind::Reduce(op), [src]) => self.reduce(op, src, out),
-            (Kind::Normalize(op, epsilon), [src, weights @ ..]) => {
-                self.normalize(op, epsilon.to_f32(), src, weights, out)
+            (Kind::Sample(how), [logits]) => self.sample(how, logits, out),
+            (Kind::Normalize(op, epsilon), inputs) => {
+                self.normalize((op, epsilon.to_f32()), inputs, out, None)
             }
             (Kind::Rope(style) | Kind::NormRope(style, _), _) => self.rope(style, op),
             (Kind::ArgSort { descending }, [src]) => self.arg_sort(descending, src, out),

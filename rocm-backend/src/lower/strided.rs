@@ -110,6 +110,7 @@ impl<const N: usize> StridedIter<N> {
         Operand {
             data: self.addresses[index],
             splat: splat.into(),
+            uneven: 0,
             indexer,
         }
     }

@@ -36,6 +36,15 @@ impl Stream for Listing {
         Ok(())
     }
 
+    unsafe fn launch_generated(
+        &mut self,
+        _: usize,
+        _: Grid,
+        _: &[*const std::ffi::c_void],
+    ) -> Result<()> {
+        unreachable!("a step by itself has no generated kernel")
+    }
+
     fn has_blas(&mut self) -> bool {
         self.has_blas
     }
@@ -139,7 +148,7 @@ proptest! {
         let problem = MatmulProblem {
             quant,
             experts,
-            pitch: (is_linear && experts.is_none()).then_some(k),
+            pitch: is_linear.then_some(k),
             has_neighbours,
             ..MatmulProblem::plain([m, n, k], dtype)
         };
@@ -162,6 +171,8 @@ proptest! {
         let launches = lower(&op, &target, has_blas).launches;
         let kernels: &[&str] = match algo {
             MatmulAlgo::Gemv => &["gemv"],
+            MatmulAlgo::GemvRows => &["gemv_rows"],
+            MatmulAlgo::GemvExperts => &["gemv_experts"],
             MatmulAlgo::GemvFused => &["gemv_fused"],
             MatmulAlgo::GemmSmall => &["gemm_small", "qgemm_small"],
             MatmulAlgo::Gemm => &["gemm"],
@@ -187,12 +198,8 @@ proptest! {
         let k = tensor(dtype, &[batch, key_heads, keys, head_dim]);
         let (inputs, has) = AttentionInputs::plain(q.clone(), k.clone(), k).into_list();
         let settings = Attention {
-            scale: 1f32.into(),
-            softcap: None,
             window: [window, None],
-            max_seqlen: [0; 2],
-            nan_if_hidden: false,
-            precise: false,
+            ..Attention::plain(1f32.into())
         };
         let op = op(Kind::Attention(settings, has), inputs, q);
         target.tuning.forced.attention = forced;

@@ -18,6 +18,8 @@ const SEGMENT_UNIT: usize = 2 << 20;
 const MAX_PINNED_RATIO: usize = 4;
 /// A segment up to this size is kept however little it is used: giving it back waits for the GPU.
 const MAX_UNUSED_SEGMENT: usize = 128 << 20;
+/// A new segment for growing blocks is this fraction of them all, or holds two.
+const GROWING_SEGMENTS: usize = 16;
 /// How many freed blocks wait to be used again as they are, before they are merged.
 const RECENT_BLOCKS: usize = 32;
 
@@ -52,6 +54,8 @@ pub struct Allocator {
     retired: Vec<Block>,
     idle_limit: usize,
     small_reserved: usize,
+    /// Of the live blocks that are [`Packing::Growing`].
+    growing_bytes: usize,
     /// The size that was last given headroom.
     growing: usize,
     /// An idle segment that was too large to use, and the bytes reserved instead since its last use.
@@ -62,7 +66,7 @@ pub struct Allocator {
     pub driver_allocations: u64,
 }
 
-/// A KV cache that is extended by `cat` is a new, slightly larger tensor for each token. With a
+/// What is computed from a whole KV cache is a slightly larger tensor for each token. With a
 /// quarter more than it needs, it outgrows its blocks only a logarithmic number of times.
 fn with_headroom(size: usize) -> usize {
     (size + size / 4).next_multiple_of(ALIGNMENT)
@@ -90,17 +94,27 @@ impl Allocator {
             (Packing::Alone, _) => (Pool::Exact, size),
             (Packing::Alike(_), size) => (Pool::Alike(size), size),
             (Packing::Together(total), size) => (Pool::Together(total), size),
-            (Packing::Loose, size @ ..=SMALL) => (Pool::Small, size),
-            (Packing::Loose, size) => (Pool::Large, size),
+            (Packing::Loose | Packing::Growing, size @ ..=SMALL) => (Pool::Small, size),
+            (Packing::Loose | Packing::Growing, size) => (Pool::Large, size),
         };
-        let fitting = used..=with_headroom(used);
+        let is_growing = packing == Packing::Growing;
+        let fitting = used..=if is_growing {
+            used
+        } else {
+            with_headroom(used)
+        };
         let fits = |block: &Block| block.pool == pool && fitting.contains(&block.size);
         let block = match self.recent.iter().rposition(fits) {
             Some(at) => self.recent.remove(at),
             None => self.carve(pool, used, packing, driver)?,
         };
         self.usage.live += used;
-        Ok(Block { used, ..block })
+        self.growing_bytes += if is_growing { used } else { 0 };
+        Ok(Block {
+            used,
+            is_growing,
+            ..block
+        })
     }
 
     /// What a buffer of `bytes` adds to [`MemoryUse::live`].
@@ -113,6 +127,7 @@ impl Allocator {
 
     pub fn free(&mut self, block: Block) {
         self.usage.live -= block.used;
+        self.growing_bytes -= if block.is_growing { block.used } else { 0 };
         match block.pool {
             Pool::Exact => self.retired.push(block),
             Pool::Alike(_) | Pool::Together(_) => self.free.insert(block),
@@ -173,19 +188,27 @@ impl Allocator {
         packing: Packing,
         driver: &impl DeviceMemory,
     ) -> Result<Block> {
+        let has_room = packing == Packing::Growing;
         let size = match pool {
-            Pool::Small | Pool::Large if self.is_growing(used) => with_headroom(used),
+            Pool::Small | Pool::Large if !has_room && self.is_growing(used) => with_headroom(used),
             _ => used,
         };
         let max_segment = match pool {
+            Pool::Large if has_room => size
+                .saturating_add(self.growing_bytes)
+                .saturating_mul(MAX_PINNED_RATIO),
             Pool::Large => size.saturating_mul(MAX_PINNED_RATIO),
             _ => usize::MAX,
         };
-        let found = (self.free.take_best_fit(pool, size, max_segment)).or_else(|| {
+        // Headroom is not worth a larger block while the cache has one that will do for now.
+        let found = (self.free.take_best_fit(pool, used, max_segment)).or_else(|| {
             self.merge_recent();
-            // Headroom is not worth a new segment while the cache has one that will do for now.
-            (self.free.take_best_fit(pool, size, max_segment))
-                .or_else(|| self.free.take_best_fit(pool, used, max_segment))
+            let own = self.free.take_best_fit(pool, used, max_segment);
+            // A KV cache that was made of small blocks goes on using their segments.
+            let may_stay = has_room && pool == Pool::Large;
+            own.or_else(|| {
+                may_stay.then(|| self.free.take_best_fit(Pool::Small, used, usize::MAX))?
+            })
         });
         let mut block = match found {
             Some(block) => block,
@@ -212,7 +235,7 @@ impl Allocator {
     fn pass_over(&mut self, size: usize, max_segment: usize) {
         let Some(idle) = self
             .free
-            .idle_segment_over(max_segment.max(MAX_UNUSED_SEGMENT))
+            .idle_segment(max_segment.max(MAX_UNUSED_SEGMENT), usize::MAX)
         else {
             return;
         };
@@ -221,6 +244,17 @@ impl Allocator {
         self.passed_over = Some((idle.segment, bytes));
         if bytes > idle.size / MAX_PINNED_RATIO {
             self.passed_over = None;
+            self.retired.push(self.free.unlist(idle));
+        }
+    }
+
+    /// Gives up `bytes` of the idle segments that are too small for a block that has grown to `size`.
+    fn retire_outgrown(&mut self, size: usize, mut bytes: usize) {
+        while let Some(idle) = (bytes > 0)
+            .then(|| self.free.idle_segment(0, size - 1))
+            .flatten()
+        {
+            bytes = bytes.saturating_sub(idle.size);
             self.retired.push(self.free.unlist(idle));
         }
     }
@@ -245,6 +279,14 @@ impl Allocator {
             // Not rounded, which would be 3% of a small model.
             (Pool::Together(total), _) => total,
             (Pool::Small, _) => rounded((self.small_reserved / 4).clamp(wanted, MAX_SMALL_SEGMENT)),
+            // The tensors of a KV cache move to larger blocks one after another. Side by side, those
+            // that they leave merge, and make room for the next.
+            (Pool::Large, Packing::Growing) => {
+                let others = self.growing_bytes / asked;
+                let size = rounded((others / GROWING_SEGMENTS).max(others.clamp(1, 2)) * asked);
+                self.retire_outgrown(asked, size);
+                size
+            }
             _ => rounded(wanted),
         };
         self.trim(driver)?;
@@ -272,6 +314,7 @@ impl Allocator {
             address,
             size,
             used: 0,
+            is_growing: false,
             pool,
             segment: address,
             segment_size: size,

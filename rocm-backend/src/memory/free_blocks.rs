@@ -22,6 +22,7 @@ pub struct Block {
     pub(super) size: usize,
     /// How much of it was asked for. The rest is room for a tensor that grows.
     pub(super) used: usize,
+    pub(super) is_growing: bool,
     pub(super) pool: Pool,
     pub(super) segment: Address,
     pub(super) segment_size: usize,
@@ -88,11 +89,10 @@ impl FreeBlocks {
         Some(self.unlist(segment))
     }
 
-    /// The largest wholly free segment for large blocks, if it has more than `bytes`.
-    pub fn idle_segment_over(&self, bytes: usize) -> Option<Block> {
+    /// The largest wholly free segment for large blocks, of over `least` bytes and up to `most`.
+    pub fn idle_segment(&self, least: usize, most: usize) -> Option<Block> {
         let last = |size| (Pool::Large, size, Address(u64::MAX));
-        let larger = self.by_size.range(last(bytes)..=last(usize::MAX));
-        larger
+        (self.by_size.range(last(least)..=last(most)))
             .map(|(.., at)| self.by_address[at])
             .rfind(|block| block.idle_bytes() > 0)
     }

@@ -13,6 +13,8 @@ const MIN_ALONE: usize = 64 << 20;
 pub enum Packing {
     /// With the tensors that come and go.
     Loose,
+    /// The same for one that already has room to grow, and that a larger one will replace.
+    Growing,
     /// With the others of its size, which are this many in all.
     Alike(usize),
     /// With all the weights of a small model, which take this many bytes.

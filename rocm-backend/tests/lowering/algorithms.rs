@@ -129,14 +129,7 @@ fn attention() {
             Vec::from_iter((0..size).map(column))
         };
         let wanted = Vec::from_iter((0..heads * queries).flat_map(attend));
-        let settings = Attention {
-            scale: SCALE.into(),
-            softcap: None,
-            window: [None; 2],
-            max_seqlen: [0; 2],
-            nan_if_hidden: false,
-            precise: false,
-        };
+        let settings = Attention::plain(SCALE.into());
         for (make, tolerance) in [
             (Input::numbers as fn(&[usize]) -> _, 1e-5),
             (Input::halves, 2e-3),

@@ -32,9 +32,14 @@ impl Trial<'_> {
         for (name, values) in &facts.vectors {
             tensors.insert(name.clone(), Tensor::new(&values[..], &Device::Cpu)?);
         }
-        let stored = |tensor: &Tensor| match self.dtype {
-            DType::F16 if tensor.rank() > 1 => QTensor::quantize(tensor, GgmlDType::F16),
-            DType::BF16 if tensor.rank() > 1 => QTensor::quantize(tensor, GgmlDType::BF16),
+        let fits = |tensor: &Tensor, kind: &GgmlDType| matches!(tensor.dims(), [_, .., row] if row % kind.block_size() == 0);
+        let stored = |tensor: &Tensor| match (
+            self.quantized.filter(|kind| fits(tensor, kind)),
+            self.dtype,
+        ) {
+            (Some(kind), _) => QTensor::quantize(tensor, kind),
+            (_, DType::F16) if tensor.rank() > 1 => QTensor::quantize(tensor, GgmlDType::F16),
+            (_, DType::BF16) if tensor.rank() > 1 => QTensor::quantize(tensor, GgmlDType::BF16),
             _ => QTensor::quantize(tensor, GgmlDType::F32),
         };
         let stored: Vec<_> = tensors.values().map(stored).collect::<Result<_, _>>()?;

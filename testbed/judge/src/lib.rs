@@ -3,6 +3,10 @@
 
 mod any_weights;
 mod case;
+pub mod cost;
+#[cfg(feature = "rocm")]
+mod counting;
+mod deeper;
 mod gguf;
 mod models;
 pub mod ops;

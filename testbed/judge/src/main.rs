@@ -14,9 +14,20 @@ use std::time::Instant;
 enum Command {
     /// Run models, and fail if one is too far from its reference
     Run(Run),
+    /// Count the launches of each decoder's layers, and see whose attention is fused
+    #[cfg(feature = "rocm")]
+    Cost {
+        /// The cases whose names start with one of these [default: all with seeded weights]
+        names: Vec<String>,
+        /// Write the costs to this file, a line of JSON for each
+        #[arg(long)]
+        records: Option<PathBuf>,
+    },
     /// Write the tables of a page from the records of runs
     Page {
         page: PathBuf,
+        /// What `cost` wrote
+        costs: PathBuf,
         records: Vec<PathBuf>,
     },
 }
@@ -45,19 +56,31 @@ struct Run {
 fn main() -> Result<()> {
     match Command::parse() {
         Command::Run(options) => run(&options),
-        Command::Page { page, records } => {
-            let mut all = Vec::new();
-            for path in records {
-                for line in fs::read_to_string(path)?.lines() {
-                    all.push(serde_json::from_str(line)?);
-                }
-            }
-            Ok(fs::write(
-                &page,
-                page::with_tables(&fs::read_to_string(&page)?, &all)?,
-            )?)
+        #[cfg(feature = "rocm")]
+        Command::Cost { names, records } => cost(&names, records),
+        Command::Page {
+            page,
+            costs,
+            records,
+        } => Ok(fs::write(
+            &page,
+            page::with_tables(
+                &fs::read_to_string(&page)?,
+                &read_lines(&records)?,
+                &read_lines(&[costs])?,
+            )?,
+        )?),
+    }
+}
+
+fn read_lines<T: serde::de::DeserializeOwned>(files: &[PathBuf]) -> Result<Vec<T>> {
+    let mut all = Vec::new();
+    for path in files {
+        for line in fs::read_to_string(path)?.lines() {
+            all.push(serde_json::from_str(line)?);
         }
     }
+    Ok(all)
 }
 
 fn run(options: &Run) -> Result<()> {
@@ -125,4 +148,22 @@ fn run(options: &Run) -> Result<()> {
     }
     ensure!(failed.is_empty(), "these failed: {}", failed.join(", "));
     Ok(())
+}
+
+#[cfg(feature = "rocm")]
+fn cost(names: &[String], records: Option<PathBuf>) -> Result<()> {
+    let own_trace = tempfile::NamedTempFile::new()?;
+    let trace =
+        std::env::var_os("CANDLE_ROCM_TRACE").map_or(own_trace.path().into(), PathBuf::from);
+    std::env::set_var("CANDLE_ROCM_TRACE", &trace);
+    let (device, mut lines) = (Device::new_rocm(0)?, String::new());
+    for case in Case::all()? {
+        let is_named = names.is_empty() || names.iter().any(|name| case.name.starts_with(name));
+        if is_named && case.facts.hub.is_none() {
+            let line = serde_json::to_string(&case.cost(&device, &trace)?)?;
+            println!("{line}");
+            lines += &(line + "\n");
+        }
+    }
+    Ok(records.map_or(Ok(()), |path| fs::write(path, lines))?)
 }

@@ -1,5 +1,6 @@
 //! The tables of docs/models.md.
 
+use crate::cost::{median_launches, Attention, Cost};
 use crate::{Case, Verdict, DTYPES};
 use anyhow::{ensure, Context, Result};
 use serde::{Deserialize, Serialize};
@@ -17,11 +18,16 @@ pub struct Record {
 }
 
 /// `page` with new tables. Each cell is the worst of the runs that `records` come from.
-pub fn with_tables(page: &str, records: &[Record]) -> Result<String> {
+pub fn with_tables(page: &str, records: &[Record], costs: &[Cost]) -> Result<String> {
     let (prose, _) = page
         .split_once(START)
         .context("the page has no place for tables")?;
     let (cases, mut page) = (Case::all()?, format!("{prose}{START}"));
+    let ([one, two, eight], decoders) = median_launches(costs);
+    writeln!(
+        page,
+        "\nThe median of the {decoders} decoders takes {one} launches a layer, {two} in a batch of 2, and {eight} in a batch of 8."
+    )?;
     let group = |case: &Case| match (&case.facts.hub, &case.facts.reference) {
         (None, Some(_)) => "Seeded weights",
         (Some(_), _) => "Published weights",
@@ -40,9 +46,15 @@ pub fn with_tables(page: &str, records: &[Record]) -> Result<String> {
             cases.len(),
             modules.len()
         )?;
-        page += "| Module | Case | Reference | f32 | f16 | bf16 |\n|---|---|---|--:|--:|--:|\n";
+        let cost_of = |case: &Case| costs.iter().find(|cost| cost.case == case.name);
+        let [names, rules] = match cases.iter().any(|case| cost_of(case).is_some()) {
+            true => [" Launches a layer | Attention |", "--:|---|"],
+            false => [""; 2],
+        };
+        writeln!(page, "| Module | Case | Reference | f32 | f16 | bf16 |{names}\n|---|---|---|--:|--:|--:|{rules}")?;
         for case in cases {
-            page += &row(case, records)?;
+            let cost = cost_of(case).map(cost_cells).unwrap_or_default();
+            writeln!(page, "{}{cost}", row(case, records)?)?;
         }
     }
     Ok(page)
@@ -73,5 +85,20 @@ fn row(case: &Case, records: &[Record]) -> Result<String> {
         }
         row += " |";
     }
-    Ok(row + "\n")
+    Ok(row)
+}
+
+fn cost_cells(cost: &Cost) -> String {
+    let rounded = cost
+        .launches
+        .iter()
+        .flatten()
+        .map(|count| ((count * 10.).round() / 10.).to_string());
+    let attention = match cost.attention {
+        Attention::Absent => "",
+        Attention::Fused => "fused",
+        Attention::PartlyFused => "partly fused",
+        Attention::Unfused => "not fused",
+    };
+    format!(" {} | {attention} |", Vec::from_iter(rounded).join(" / "))
 }

@@ -4,6 +4,7 @@ use crate::any_weights;
 use crate::seeded::Recipe;
 use crate::Case;
 use anyhow::{Context, Result};
+use candle_core::quantized::GgmlDType;
 use candle_core::{DType, Device, Tensor};
 use candle_nn::VarBuilder;
 use model_files::folder::ModelFolder;
@@ -22,6 +23,8 @@ pub struct Trial<'a> {
     pub flash: bool,
     /// Whether to run texts of thousands of tokens, which take minutes unoptimized.
     pub long_texts: bool,
+    /// What a GGUF file's matrices are stored as, where their rows allow it.
+    pub quantized: Option<GgmlDType>,
     /// A GGUF file in place of the one that the case describes.
     pub file: Option<&'a [u8]>,
 }
@@ -34,6 +37,7 @@ impl<'a> Trial<'a> {
             device,
             flash: false,
             long_texts: false,
+            quantized: None,
             file: None,
         }
     }

@@ -59,6 +59,22 @@ mod rocm {
         assert_ops_agree(&Device::new_rocm(0)?)
     }
 
+    /// `make test-models` counts those of every decoder.
+    #[test]
+    fn launches_per_layer() -> Result<()> {
+        let (device, cases) = (Device::new_rocm(0)?, Case::all()?);
+        for (name, batch, most) in [
+            ("quantized_gemma3", 1, 10.),
+            ("quantized_qwen3_moe", 1, 12.),
+            ("quantized_llama", 4, 11.),
+        ] {
+            let case = cases.iter().find(|case| case.name == name).unwrap();
+            let launches = case.launches_per_layer(batch, &device)?;
+            assert!(launches <= most, "{name}: {launches}");
+        }
+        Ok(())
+    }
+
     /// A model of each kind. `make test-models` runs them all.
     #[test]
     fn models() -> Result<()> {

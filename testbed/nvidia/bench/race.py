@@ -26,10 +26,16 @@ class Scenario:
 SCENARIOS = {
     "greedy": Scenario("Generating", (), ("-p", "0", "-n", TOKENS)),
     "long": Scenario(
-        "After 3,500 tokens", ("--context", CONTEXT), ("-p", "0", "-n", TOKENS, "-d", CONTEXT)
+        "After 3,500 tokens",
+        ("--context", CONTEXT),
+        ("-p", "0", "-n", TOKENS, "-d", CONTEXT),
     ),
-    "batch4": Scenario("Batch of 4", ("--batch", "4"), ("-p", "4", "-n", "0", "-r", "20")),
-    "batch16": Scenario("Batch of 16", ("--batch", "16"), ("-p", "16", "-n", "0", "-r", "20")),
+    "batch4": Scenario(
+        "Batch of 4", ("--batch", "4"), ("-p", "4", "-n", "0", "-r", "20")
+    ),
+    "batch16": Scenario(
+        "Batch of 16", ("--batch", "16"), ("-p", "16", "-n", "0", "-r", "20")
+    ),
     "top-p": Scenario("Top-p 0.95, over our greedy", ("--top-p", "0.95")),
 }
 
@@ -48,20 +54,27 @@ def our_speed(file: Path, scenario: Scenario) -> float:
 
 
 def their_speed(program: str, file: Path, scenario: Scenario) -> float:
-    options = ("-m", str(file), "-ngl", "99", "-fa", "on", "-o", "json", *scenario.theirs)
-    (result,) = json.loads(output_of(program, *options))
+    options = ("-m", str(file), "-ngl", "99", "-fa", "on", "-o", "json")
+    (result,) = json.loads(output_of(program, *options, *scenario.theirs))
     return float(statistics.median(result["samples_ts"]))
 
 
-def race(program: str, model: str, scenarios: list[Scenario]) -> list[tuple[float, float]]:
+def race(
+    program: str, model: str, scenarios: list[Scenario]
+) -> list[tuple[float, float]]:
     print(model, flush=True)
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "model.gguf")
         random_gguf.write(random_gguf.MODELS[model], file)
         greedy = SCENARIOS["greedy"]
-        ours = {each: our_speed(file, each) for each in dict.fromkeys([greedy, *scenarios])}
+        ours = {
+            each: our_speed(file, each) for each in dict.fromkeys([greedy, *scenarios])
+        }
         return [
-            (ours[each], their_speed(program, file, each) if each.theirs else ours[greedy])
+            (
+                ours[each],
+                their_speed(program, file, each) if each.theirs else ours[greedy],
+            )
             for each in scenarios
         ]
 
@@ -69,16 +82,24 @@ def race(program: str, model: str, scenarios: list[Scenario]) -> list[tuple[floa
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("llama_bench", help="the path of llama.cpp's llama-bench")
-    parser.add_argument("--models", nargs="+", type=random_gguf.named, default=random_gguf.MODELS)
+    parser.add_argument(
+        "--models", nargs="+", type=random_gguf.named, default=random_gguf.MODELS
+    )
     parser.add_argument("--scenarios", nargs="+", choices=SCENARIOS, default=SCENARIOS)
     arguments = parser.parse_args()
     scenarios = [SCENARIOS[name] for name in arguments.scenarios]
-    rows = {model: race(arguments.llama_bench, model, scenarios) for model in arguments.models}
+    rows = {
+        model: race(arguments.llama_bench, model, scenarios)
+        for model in arguments.models
+    }
 
     print(f"\n| Model | {' | '.join(scenario.title for scenario in scenarios)} |")
     print("|---|" + "--:|" * len(scenarios))
     for model, pairs in rows.items():
-        cells = (f"{ours:,.0f} / {theirs:,.0f} = {ours / theirs:.2f}" for ours, theirs in pairs)
+        cells = (
+            f"{ours:,.0f} / {theirs:,.0f} = {ours / theirs:.2f}"
+            for ours, theirs in pairs
+        )
         print(f"| {model} | {' | '.join(cells)} |")
     means = (
         statistics.geometric_mean(ours / theirs for ours, theirs in column)

@@ -96,7 +96,9 @@ def settings(model: Model) -> dict[str, str | float]:
 
 def layer(model: Model, sensitive: Encoding) -> Iterator[Tensor]:
     width, hidden, usual = model.width, model.hidden, model.encoding
-    queries, keys = (count * model.head_size for count in (model.heads, model.key_heads))
+    queries, keys = (
+        count * model.head_size for count in (model.heads, model.key_heads)
+    )
     norms = {"attn": width, "ffn": width}
     if model.architecture in ("gemma3", "qwen3moe"):
         norms |= {"attn_q": model.head_size, "attn_k": model.head_size}
@@ -128,14 +130,18 @@ def tensors(model: Model) -> Iterator[Tensor]:
     yield "output.weight", [model.width, model.vocabulary], model.finer
     yield "output_norm.weight", [model.width], F32
     for index in range(model.layers):
-        for name, sizes, encoding in layer(model, model.finer if index % 2 else model.encoding):
+        for name, sizes, encoding in layer(
+            model, model.finer if index % 2 else model.encoding
+        ):
             yield f"blk.{index}.{name}", sizes, encoding
 
 
 def random_blocks(encoding: Encoding) -> bytes:
     draws = random.Random(encoding.number)
     if encoding is F32:
-        return b"".join(struct.pack("<f", draws.gauss(0, 0.02)) for _ in range(DISTINCT_BLOCKS))
+        return b"".join(
+            struct.pack("<f", draws.gauss(0, 0.02)) for _ in range(DISTINCT_BLOCKS)
+        )
     blocks = bytearray(draws.randbytes(DISTINCT_BLOCKS * encoding.size))
     for at, factor in encoding.factors:
         for offset, byte in enumerate(struct.pack("<e", factor), at):
@@ -165,7 +171,9 @@ def write(model: Model, path: Path) -> None:
         header += string(name) + struct.pack(f"<I{len(sizes)}Q", len(sizes), *sizes)
         header += struct.pack("<IQ", encoding.number, offset)
         size = math.prod(sizes) // encoding.weights * encoding.size
-        sample = struct.pack("<f", 1) * sizes[0] if "norm" in name else samples[encoding]
+        sample = (
+            struct.pack("<f", 1) * sizes[0] if "norm" in name else samples[encoding]
+        )
         pieces += [sample] * (size // len(sample)) + [sample[: size % len(sample)]]
         offset += size
     with path.open("wb") as file:

@@ -3,7 +3,7 @@
 #define DEVICE __device__ __forceinline__
 #define SHARED __shared__
 #if defined(TWO_BLOCKS)
-#define KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads, 2)
+#define KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads, threads > 256 ? 1 : 2)
 #else
 #define KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
 #endif
@@ -24,6 +24,12 @@ DEVICE u64 multiply_high(u64 a, u64 b) { return __umul64hi(a, b); }
 template <u32 MASK> DEVICE u32 word_of_lane_xor(u32 word) {
   return __shfl_xor_sync(~0u, word, MASK);
 }
+
+DEVICE u32 with_byte(u32 word, u32 place, u32 from, u32 from_place) {
+  return __byte_perm(word, from, (0x3210 & ~(0xf << 4 * place)) | (4 + from_place) << 4 * place);
+}
+
+template <class T> DEVICE void add_atomically(T *to, T value) { atomicAdd(to, value); }
 
 DEVICE f32 rough_exp2(f32 x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));

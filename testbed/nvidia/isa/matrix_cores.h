@@ -9,6 +9,13 @@ template <class T> struct Tile<T, When<is_half<T>>> {
   static DEVICE u32 row(u32 item) { return lane_index() / 4 + item / 2 % 2 * 8; }
   static DEVICE u32 column(u32 item) { return lane_index() % 4 * 2 + item % 2 + item / 4 * 8; }
 
+  static constexpr u32 OWNED_LINES = 2, DEPTH_GROUPS = 4;
+  static DEVICE u32 owned_line(u32 owned) { return row(2 * owned); }
+  static DEVICE u32 depth_group() { return lane_index() % DEPTH_GROUPS; }
+  static DEVICE Left operand_of(const Array<Vector<T, 4>, 2> &parts) {
+    return {parts[0].words[0], parts[1].words[0], parts[0].words[1], parts[1].words[1]};
+  }
+
   static DEVICE Left load_left(const T *rows, u32 pitch) {
     u32 address =
         __cvta_generic_to_shared(rows + lane_index() % 16 * pitch + lane_index() / 16 * 8);

@@ -16,19 +16,62 @@ macro_rules! forward {
 
 forward! {
     hiprtcVersion(major: *mut c_int, minor: *mut c_int) => nvrtcVersion;
-    hiprtcCreateProgram(
-        out: *mut Handle,
-        source: *const c_char,
-        name: *const c_char,
-        header_count: c_int,
-        headers: *const *const c_char,
-        header_names: *const *const c_char
-    ) => nvrtcCreateProgram;
     hiprtcGetProgramLogSize(program: Handle, out: *mut usize) => nvrtcGetProgramLogSize;
     hiprtcGetProgramLog(program: Handle, out: *mut c_char) => nvrtcGetProgramLog;
     hiprtcGetCodeSize(program: Handle, out: *mut usize) => nvrtcGetCUBINSize;
     hiprtcGetCode(program: Handle, out: *mut c_char) => nvrtcGetCUBIN;
     hiprtcDestroyProgram(program: *mut Handle) => nvrtcDestroyProgram;
+}
+
+#[no_mangle]
+pub unsafe extern "C" fn hiprtcCreateProgram(
+    out: *mut Handle,
+    source: *const c_char,
+    name: *const c_char,
+    header_count: c_int,
+    headers: *const *const c_char,
+    header_names: *const *const c_char,
+) -> Status {
+    let source = CString::new(with_nvidia_isa(&CStr::from_ptr(source).to_string_lossy()));
+    let (Some(nvrtc), Ok(source)) = (nvrtc(), source) else {
+        return INTERNAL_ERROR;
+    };
+    (nvrtc.nvrtcCreateProgram)(
+        out,
+        source.as_ptr(),
+        name,
+        header_count,
+        headers,
+        header_names,
+    )
+}
+
+/// Puts the files of `isa` in place of AMD's, and sets the launch bounds, as `hipcc` does.
+fn with_nvidia_isa(source: &str) -> String {
+    macro_rules! files {
+        ($($file:literal),*) => {
+            [$((concat!("1 \"prelude/isa/", $file), include_str!(concat!("../isa/", $file)))),*]
+        };
+    }
+    const LINE: &str = "\n#line ";
+    let files = files!(
+        "dot_bytes.h",
+        "intrinsics.h",
+        "load_once.h",
+        "matrix_cores.h",
+        "tile_chain.h"
+    );
+    let parts = source.split(LINE).map(|part| {
+        let own = files.iter().find(|(start, _)| part.starts_with(start));
+        own.map_or(part.into(), |(start, text)| format!("{start}\"\n{text}"))
+    });
+    let has_linears = source.contains("#line 1 \"generated/linears.h\"");
+    let bounds = if has_linears {
+        "#define TWO_BLOCKS\n"
+    } else {
+        ""
+    };
+    format!("{bounds}{}", Vec::from_iter(parts).join(LINE))
 }
 
 #[no_mangle]

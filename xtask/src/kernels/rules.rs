@@ -18,7 +18,7 @@ const TILED: &[&str] = &[
     "experts_unaligned",
 ];
 const QGEMM: &[&str] = &["qgemm_"];
-const ATTENTION: &[&str] = &["attn_prefill_", "attn_split_kv_"];
+const ATTENTION: &[&str] = &["attn_prefill_", "attn_masked_", "attn_split_kv_"];
 const WMMA: &[&str] = &["gfx11", "gfx120"];
 const CDNA: &[&str] = &["gfx908", "gfx90a", "gfx942", "gfx950"];
 const SINCE_CDNA2: &[&str] = &["gfx90a", "gfx942", "gfx950"];

@@ -55,6 +55,17 @@ template <u32 MASK> DEVICE u32 word_of_lane_xor(u32 word) {
 #endif
 }
 
+// `word`, with byte `from_place` of `from` as its byte `place`.
+DEVICE u32 with_byte(u32 word, u32 place, u32 from, u32 from_place) {
+  u32 picks = (0x03020100 & ~(0xff << 8 * place)) | (4 + from_place) << 8 * place;
+  return __builtin_amdgcn_perm(from, word, picks);
+}
+
+// Among the threads of the GPU. It orders nothing else.
+template <class T> DEVICE void add_atomically(T *to, T value) {
+  __hip_atomic_fetch_add(to, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+}
+
 DEVICE f32 rough_exp2(f32 x) { return __builtin_amdgcn_exp2f(x); }
 DEVICE f32 rough_reciprocal(f32 x) { return __builtin_amdgcn_rcpf(x); }
 

@@ -15,6 +15,14 @@ template <class T, u32 TILE_DEPTH, u32 N> struct MatrixCore {
   static DEVICE u32 row(u32 item) { return run() * TILE_ITEMS + item; }
   static DEVICE u32 column(u32) { return lane_index() % TILE; }
 
+  // An operand from the lanes' own registers. Each has DEPTH / DEPTH_GROUPS elements of its lines.
+  static constexpr u32 OWNED_LINES = 1, DEPTH_GROUPS = DEPTH / N;
+  static DEVICE u32 owned_line(u32) { return lane_index() % TILE; }
+  static DEVICE u32 depth_group() { return run() % DEPTH_GROUPS; }
+  static DEVICE Left operand_of(const Array<Vector<T, N>, 1> &parts) {
+    return bit_cast<Left>(parts);
+  }
+
   static DEVICE Left load_left(const T *rows, u32 pitch) {
     constexpr u32 PART = least(N, VECTOR_SIZE<T>);
     const T *start = rows + lane_index() % TILE * pitch + run() * N % DEPTH;

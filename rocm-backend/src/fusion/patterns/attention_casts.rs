@@ -14,14 +14,7 @@ pub fn apply(graph: &mut Graph, at: usize) -> Option<()> {
     let narrows = attend.output.dtype == DType::F32 && matches!(dtype, DType::F16 | DType::BF16);
     (narrows && cast.inputs[0].is_whole()).then_some(())?;
 
-    let uncast = |input: usize| -> Option<(usize, View)> {
-        let (early, source) = graph.source(&attend.inputs[input], place)?;
-        (matches!(source.kind, Kind::Cast) && source.inputs[0].dtype == dtype).then_some(())?;
-        Some((
-            early,
-            seen_through(&attend.inputs[input], &source.inputs[0])?,
-        ))
-    };
+    let uncast = |input: usize| before_cast(graph, &attend.inputs[input], place, dtype);
     let (q, k, v) = (uncast(0)?, uncast(1)?, uncast(2)?);
     let mut fused = attend.clone();
     attention.precise = true;
@@ -29,4 +22,16 @@ pub fn apply(graph: &mut Graph, at: usize) -> Option<()> {
     fused.inputs[..3].swap_with_slice(&mut [q.1, k.1, v.1]);
     fused.output = cast.output.reshaped(&attend.output.dims);
     graph.replace(at, fused, &[place, q.0, k.0, v.0])
+}
+
+/// The place of the cast from `dtype` that makes the view, and the same elements before it.
+pub fn before_cast(
+    graph: &Graph,
+    view: &View,
+    reader: usize,
+    dtype: DType,
+) -> Option<(usize, View)> {
+    let (early, source) = graph.source(view, reader)?;
+    (matches!(source.kind, Kind::Cast) && source.inputs[0].dtype == dtype).then_some(())?;
+    Some((early, seen_through(view, &source.inputs[0])?))
 }

@@ -4,12 +4,15 @@
 mod attention;
 mod attention_casts;
 mod attention_operands;
+mod broadcasts;
 mod copy_elision;
 mod decomposed;
+mod experts;
 mod gqa;
 mod norm;
 mod norm_rope;
 mod rope_tables;
+mod scores;
 mod softmax;
 
 use super::graph::Graph;
@@ -21,14 +24,18 @@ type Rule = fn(&mut Graph, usize) -> Option<()>;
 fn rules_for(kind: &Kind<Symbol>) -> &'static [Rule] {
     match kind {
         Kind::Binary(_) => &[softmax::apply, norm::apply],
+        Kind::Select => &[broadcasts::apply],
         Kind::Rope(_) => &[rope_tables::apply, norm_rope::apply],
-        Kind::Matmul | Kind::Attention(..) | Kind::Cast => &[
-            attention::apply,
-            attention_operands::apply,
+        Kind::Matmul | Kind::Attention(..) => {
+            &[attention::apply, attention_operands::apply, gqa::apply]
+        }
+        Kind::Cast => &[
             attention_casts::apply,
             attention_operands::apply,
             gqa::apply,
         ],
+        Kind::GroupedMatmul(_) => &[experts::unsort],
+        Kind::Reduce(_) => &[experts::sum_slots],
         Kind::Copy => &[copy_elision::apply],
         _ => &[],
     }

@@ -2,14 +2,15 @@
 
 use super::verifier::{extent_of, Verifier};
 use crate::error::{Error, Result};
-use crate::ir::attention::{Attention, AttentionInputs, OptionalInputs, MAX_POSITIONS};
+use crate::ir::attention::{Attention, AttentionInputs, Mask, OptionalInputs, MAX_POSITIONS};
 use crate::ir::size::Size;
-use crate::ir::view::{Storage, View};
+use crate::ir::view::{product, Storage, View};
 use candle_kernels::hip::args::{BASE_HEAD_DIM, PAGE_SIZE_MULTIPLE};
-use candle_kernels::hip::table::AttnPrefill;
+use candle_kernels::hip::table::{AttnMasked, AttnPrefill};
 use candle_kernels::hip::{DType, Operation};
 
 const MAX_HEAD_SIZE: usize = (BASE_HEAD_DIM as usize / 2) << (AttnPrefill::ALL.len() - 1);
+const MAX_MASKED_HEAD_SIZE: usize = (BASE_HEAD_DIM as usize) << (AttnMasked::ALL.len() - 1);
 const HEAD_SIZE_UNIT: usize = 8;
 
 macro_rules! require {
@@ -32,7 +33,30 @@ impl<N: Size, B: Storage<Size = N>> Verifier<'_, B> {
         self.check_attention_types(&inputs)?;
         self.check_heads(&inputs)?;
         self.check_tables(&inputs)?;
-        let Attention { scale, softcap, .. } = attention;
+        let Attention {
+            scale,
+            softcap,
+            zeroed,
+            ..
+        } = attention;
+        let picks = |at: usize| {
+            (inputs
+                .masks
+                .get(at)?
+                .filter(|mask| mask.values.dtype == DType::U8))?
+            .fill
+        };
+        require!(
+            self,
+            zeroed.is_none_or(|at| picks(at).is_some()),
+            "only a u8 mask with a fill can zero weights"
+        );
+        let size = inputs.q.dims[3].max(inputs.v.dims[3]);
+        require!(
+            self,
+            inputs.has_plain_masks(attention) || size <= MAX_MASKED_HEAD_SIZE,
+            "with such masks, the head size must be at most {MAX_MASKED_HEAD_SIZE}"
+        );
         require!(self, scale.is_finite(), "the scale is {}", scale.peek());
         if let Some(cap) = softcap {
             require!(self, cap.is_normal(), "the softcap is {}", cap.peek());
@@ -41,16 +65,14 @@ impl<N: Size, B: Storage<Size = N>> Verifier<'_, B> {
     }
 
     fn check_attention_types(&self, inputs: &AttentionInputs<&View<B>>) -> Result<()> {
-        use DType::{BF16, F16, F32, I32, U32, U8};
+        use DType::{BF16, F16, F32, I32, I64, U32, U8};
         let dtype = inputs.q.dtype;
-        let masks = &[U8, F32, dtype][..3 - usize::from(dtype == F32)];
+        let masks = &[U8, U32, I32, I64, F32, dtype][..6 - usize::from(dtype == F32)];
         let start = |index: usize| inputs.cu_seqlens.map(|starts| starts[index]);
-        let arguments: [(_, _, _, &[DType]); 11] = [
+        let arguments: [(_, _, _, &[DType]); 9] = [
             ("q", Some(inputs.q), 4, &[F16, BF16, F32]),
             ("k", Some(inputs.k), 4, &[dtype]),
             ("v", Some(inputs.v), 4, &[dtype]),
-            ("mask", inputs.mask, 4, masks),
-            ("fill", inputs.fill, 0, &masks[1..]),
             ("alibi_slopes", inputs.alibi_slopes, 1, &[F32]),
             ("seqlens_q", start(0), 1, &[U32, I32]),
             ("seqlens_k", start(1), 1, &[U32, I32]),
@@ -58,7 +80,14 @@ impl<N: Size, B: Storage<Size = N>> Verifier<'_, B> {
             ("mm_prefix_ranges", inputs.ranges, 3, &[I32]),
             ("output", Some(self.output), 4, &[dtype]),
         ];
-        for (name, view, rank, dtypes) in arguments {
+        let of_masks = inputs.masks.iter().flatten().flat_map(|mask| {
+            let is_split = mask.values.rank() == 5 && !mask.values.dtype.is_integer();
+            [
+                ("mask", Some(mask.values), 4 + usize::from(is_split), masks),
+                ("fill", mask.fill, 0, &masks[4..]),
+            ]
+        });
+        for (name, view, rank, dtypes) in arguments.into_iter().chain(of_masks) {
             let Some(view) = view else { continue };
             require!(
                 self,
@@ -122,21 +151,21 @@ impl<N: Size, B: Storage<Size = N>> Verifier<'_, B> {
         for (name, count) in [("q", rows.max(batch).max(heads)), ("k", keys.max(k[0]))] {
             require!(self, count <= MAX_POSITIONS, "`{name}` is too large");
         }
-        if let Some(mask) = inputs.mask {
-            let scores = [batch, heads, queries, keys];
+        for Mask { values, fill } in inputs.masks.iter().flatten() {
+            let (scores, (rows, of_keys)) =
+                ([batch, heads, queries, keys], values.dims.split_at(3));
             require!(
                 self,
-                mask.dims[..] == scores && inputs.cu_seqlens.is_none(),
+                *rows == scores[..3] && product(of_keys) == keys && inputs.cu_seqlens.is_none(),
                 "`mask` has the shape {:?}, but the scores have {scores:?}",
-                mask.dims
+                values.dims
+            );
+            require!(
+                self,
+                values.dtype.is_integer() || fill.is_none(),
+                "`fill` needs a u8 mask"
             );
         }
-        let picks = inputs.mask.is_some_and(|mask| mask.dtype == DType::U8);
-        require!(
-            self,
-            picks || inputs.fill.is_none(),
-            "`fill` needs a u8 mask"
-        );
         if let Some(slopes) = inputs.alibi_slopes {
             same("head count", ["alibi_slopes", "q"], slopes.dims[0], heads)?;
         }

@@ -34,9 +34,9 @@ impl<N: Size, B: Storage<Size = N>> Verifier<'_, B> {
             Kind::Cast => self.output.dtype,
             Kind::Pointwise(expr) => expr.steps().last().map_or(dtype, |step| step.1),
             Kind::Compare(_) => DType::U8,
-            Kind::ArgSort { .. } | Kind::Reduce(Reduction::ArgMin | Reduction::ArgMax) => {
-                DType::U32
-            }
+            Kind::ArgSort { .. }
+            | Kind::Sample(_)
+            | Kind::Reduce(Reduction::ArgMin | Reduction::ArgMax) => DType::U32,
             _ => dtype,
         };
         let agrees = |(input, view): (usize, &View<B>)| match self.kind {
@@ -55,6 +55,7 @@ impl<N: Size, B: Storage<Size = N>> Verifier<'_, B> {
             Kind::Normalize(op, _) => op.takes(dtype),
             Kind::Rope(op) | Kind::NormRope(op, _) => op.takes(dtype),
             Kind::Random { op, .. } => op.takes(dtype),
+            Kind::Sample(_) => dtype == DType::F32,
             Kind::Matmul => Gemv::Vectorized1.takes(dtype),
             _ => true,
         };
@@ -67,7 +68,7 @@ impl<N: Size, B: Storage<Size = N>> Verifier<'_, B> {
         let elementwise = || self.inputs.iter().all(|view| same(&view.dims, out));
         let fits = match (self.kind, self.inputs) {
             (Kind::Fill(_) | Kind::Random { .. }, []) => true,
-            (Kind::Copy | Kind::Cast | Kind::Unary(..), [_])
+            (Kind::Copy | Kind::Share | Kind::Cast | Kind::Unary(..), [_])
             | (Kind::Binary(_) | Kind::Compare(_), [_, _])
             | (Kind::Select, [_, _, _]) => elementwise(),
             (Kind::Pointwise(expr), inputs) => {
@@ -86,6 +87,12 @@ impl<N: Size, B: Storage<Size = N>> Verifier<'_, B> {
                     && (weights.iter()).all(|view| same(&view.dims, &out[out.len() - 1..]))
             }
             (Kind::ArgSort { .. }, [src]) => self.has_rows(src)?,
+            (Kind::Sample(how), [logits]) => {
+                self.require(how.top_k > 0, "top-k must be at least 1")?;
+                self.require(logits.count() > 0, "there are no logits")?;
+                self.require_small([logits.count()])?;
+                logits.rank() == 1 && self.output.count() == 1
+            }
             (Kind::Rope(_), [src, cos, sin]) => self.rope_fits(src, cos, sin),
             (Kind::NormRope(..), [src, cos, sin, gain]) => {
                 self.rope_fits(src, cos, sin)

@@ -36,15 +36,16 @@ pub fn verify<B: Storage>(
     }
     extent_of(output).map_err(|reason| op.refusal(reason))?;
     let is_laid_out = match kind {
-        Kind::Copy | Kind::Fill(_) | Kind::Pointwise(_) | Kind::Rope(_) | Kind::NormRope(..) => {
-            true
-        }
+        Kind::Copy | Kind::Share | Kind::Fill(_) | Kind::Pointwise(_) => true,
+        Kind::Rope(_) | Kind::NormRope(..) => true,
         _ => output.is_contiguous() && (kind.is_scatter() || output.offset == 0),
     };
     op.require(is_laid_out, "the destination must be contiguous")?;
     match *kind {
         Kind::Dequantize(quant) => op.check_dequantize(quant),
-        Kind::QMatmul(quant) | Kind::GroupedMatmul(quant) => op.check_qmatmul(quant),
+        Kind::QMatmul(quant) | Kind::GroupedMatmul(quant) | Kind::GroupedMatmulSum(quant) => {
+            op.check_qmatmul(quant)
+        }
         _ => op.check_dtypes().and_then(|()| op.check_shapes()),
     }
 }

@@ -50,8 +50,7 @@ impl<N: Size, B: Storage<Size = N>> Verifier<'_, B> {
     }
 
     pub(super) fn check_qmatmul(&self, quant: Option<QuantType>) -> Result<()> {
-        let ([src, weights, routing @ ..], &[slots, columns]) =
-            (self.inputs, &self.output.dims[..])
+        let ([src, weights, routing @ ..], &[sums, columns]) = (self.inputs, &self.output.dims[..])
         else {
             return self.require(false, "the shapes do not fit");
         };
@@ -72,13 +71,26 @@ impl<N: Size, B: Storage<Size = N>> Verifier<'_, B> {
                 )?;
             }
         }
+        let slots = match (self.kind, routing) {
+            (Kind::GroupedMatmulSum(_), [ids, ..]) => ids.count(),
+            _ => sums,
+        };
+        // The factors may come without output rows.
+        let types: &[_] = match routing {
+            [_, last] if last.dtype == DType::F32 => &[DType::U32, DType::F32],
+            _ => &[DType::U32, DType::U32, DType::F32],
+        };
         let routed = match (self.kind, experts, routing.len()) {
             (Kind::QMatmul(_), [], 0) => rows == slots,
             (Kind::GroupedMatmul(_), &[count], 1..=3) => count > 0 && slots.is_multiple_of(rows),
+            (Kind::GroupedMatmulSum(_), &[count], given) => {
+                let has_rows = given > 1 && types[1] == DType::U32;
+                count > 0 && given > 0 && !has_rows && slots == rows && slots.is_multiple_of(sums)
+            }
             _ => false,
         };
         self.require(routed && *weight_rows == columns, "the shapes do not fit")?;
-        for (view, dtype) in routing.iter().zip([DType::U32, DType::U32, DType::F32]) {
+        for (view, &dtype) in routing.iter().zip(types) {
             self.require(
                 view.dtype == dtype,
                 "ids must be u32, and routing weights f32",

@@ -4,12 +4,15 @@ use super::problem::AttentionProblem;
 use super::select::{select, Tiling, DECODE_HEAD_SIZES};
 use crate::arch::{AttentionAlgo, Target};
 use crate::error::{Error, Result};
-use crate::ir::{Attention, AttentionInputs, DType, Kind};
+use crate::ir::{Attention, AttentionInputs, DType, Kind, Mask, MAX_MASKS};
 use crate::lower::launcher::{address_of, wide, Launcher, Op, View};
 use candle_kernels::hip::args::{
-    AttentionArgs, FastDivmod, FastDivmod64, Heads, ATTN_DECODE_BLOCK, ATTN_DECODE_ELEMENTS, BLOCK,
+    AttentionArgs, FastDivmod, FastDivmod64, Heads, ScoreMask, ATTN_DECODE_BLOCK,
+    ATTN_DECODE_ELEMENTS, BLOCK,
 };
-use candle_kernels::hip::table::{self, AttnCombine, AttnDecode, AttnPrefill, AttnSplitKv};
+use candle_kernels::hip::table::{
+    self, AttnCombine, AttnDecode, AttnDecodeGqa, AttnMasked, AttnPrefill, AttnSplitKv,
+};
 use candle_kernels::hip::Operation;
 use std::f32::consts::LOG2_E;
 
@@ -95,8 +98,9 @@ impl Launcher<'_> {
         args.queries.data = inputs.q.address();
         args.keys.data = inputs.k.address();
         args.values.data = inputs.v.address();
-        args.mask.data = address_of(inputs.mask);
-        args.fill = address_of(inputs.fill);
+        for (own, mask) in args.masks.iter_mut().zip(inputs.masks.iter().flatten()) {
+            (own.rows.data, own.fill) = (mask.values.address(), address_of(mask.fill));
+        }
         args.alibi_slopes = address_of(inputs.alibi_slopes);
         args.block_table = address_of(inputs.block_table);
         args.ranges = address_of(inputs.ranges);
@@ -105,12 +109,20 @@ impl Launcher<'_> {
             .ok_or_else(|| Error::invalid(self.op_name, "`q` is too large"))?;
         let (dtype, bucket) = (problem.dtype, problem.head_bucket());
         let (kernel, threads) = match algo {
+            AttentionAlgo::Decode if tiling.has_small_blocks => {
+                let heads = AttnDecodeGqa::ALL[tiling.block_rows - 1];
+                (self.kernel(table::ATTN_DECODE_GQA, heads, dtype), BLOCK)
+            }
             AttentionAlgo::Decode => (
                 self.kernel(table::ATTN_DECODE, AttnDecode::Query, dtype),
                 ATTN_DECODE_BLOCK,
             ),
             AttentionAlgo::SplitKv => (
                 self.kernel(table::ATTN_SPLIT_KV, AttnSplitKv::ALL[bucket], dtype),
+                BLOCK,
+            ),
+            AttentionAlgo::Prefill if !problem.has_plain_masks => (
+                self.kernel(table::ATTN_MASKED, AttnMasked::ALL[bucket], dtype),
                 BLOCK,
             ),
             AttentionAlgo::Prefill => {
@@ -141,10 +153,10 @@ fn is_usable(view: &View, inputs: &Inputs) -> bool {
     let is_it = |input: &View| std::ptr::eq(input, view);
     if [inputs.q, inputs.k, inputs.v].into_iter().any(is_it) {
         view.is_vectorized() || view.count() == 0
-    } else if inputs.mask.is_some_and(is_it) {
-        view.strides[3].saturating_mul(view.dims[3]) < 1 << 32
+    } else if inputs.masks.iter().flatten().any(|mask| is_it(mask.values)) {
+        (view.axes().skip(3)).all(|(size, stride)| size.saturating_mul(stride) < 1 << 30)
     } else {
-        inputs.fill.is_some_and(is_it) || view.is_contiguous()
+        view.is_contiguous()
     }
 }
 
@@ -155,15 +167,24 @@ fn arguments(
     inputs: &Inputs,
     dst: &View,
 ) -> AttentionArgs {
-    let Inputs { q, k, v, mask, .. } = *inputs;
+    let Inputs { q, k, v, .. } = *inputs;
     let (size, parts) = (v.dims[3], tiling.splits * tiling.shares);
     let (scale, softcap) = (
         attention.scale.to_f32(),
         attention.softcap.map(|cap| cap.to_f32()),
     );
+    let (mut masks, mut mask_count, mut zeroed) = (<[ScoreMask; MAX_MASKS]>::default(), 0, 0);
+    for (at, mask) in inputs.masks.iter().enumerate() {
+        let Some(mask) = mask else { continue };
+        masks[mask_count] = score_mask(mask, attention.fills_zeros[at]);
+        mask_count += 1;
+        if attention.zeroed == Some(at) {
+            zeroed = mask_count;
+        }
+    }
     // Scaling can wait for the exponent if it keeps the order of scores, and nothing is added.
     let adjusts =
-        softcap.is_some() || inputs.alibi_slopes.is_some() || mask.is_some() || scale <= 0.0;
+        softcap.is_some() || inputs.alibi_slopes.is_some() || mask_count > 0 || scale <= 0.0;
     let mut dst_rows = heads(dst);
     dst_rows.strides = dst_rows.strides.map(|stride| stride / size as u64);
     AttentionArgs {
@@ -171,7 +192,9 @@ fn arguments(
         queries: heads(q),
         keys: heads(k),
         values: heads(v),
-        mask: mask.map(heads).unwrap_or_default(),
+        masks,
+        mask_count: mask_count as u32,
+        zeroed: zeroed as u32,
         row_tiles: FastDivmod64::new(tiling.row_tiles),
         key_heads: FastDivmod64::new(k.dims[1]),
         splits: FastDivmod64::new(tiling.splits),
@@ -194,9 +217,6 @@ fn arguments(
             / ATTN_DECODE_ELEMENTS as usize)
             .ilog2(),
         window: problem.window.map(|reach| reach as u32),
-        mask_type: mask.map_or(0, |mask| mask.dtype as u32),
-        fill_type: inputs.fill.map_or(0, |fill| fill.dtype as u32),
-        mask_key_stride: mask.map_or(0, |mask| mask.strides[3] as u32),
         adjusts: adjusts.into(),
         score_scale: scale / softcap.unwrap_or(1.0),
         softcap: softcap.unwrap_or(0.0),
@@ -208,6 +228,19 @@ fn arguments(
         },
         precise: attention.precise.into(),
         ..AttentionArgs::default()
+    }
+}
+
+fn score_mask(&Mask { values, fill }: &Mask<&View>, fills_zeros: bool) -> ScoreMask {
+    let last = values.rank() - 1;
+    ScoreMask {
+        rows: heads(values),
+        key_strides: [3, last].map(|dim| values.strides[dim] as u32),
+        key_columns: FastDivmod::new(values.dims.get(4).map_or(1, |&size| size as u32)),
+        dtype: values.dtype as u32,
+        fill_type: fill.map_or(0, |fill| fill.dtype as u32),
+        hides_zeros: (fills_zeros || fill.is_none()).into(),
+        ..ScoreMask::default()
     }
 }
 

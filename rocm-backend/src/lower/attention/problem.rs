@@ -22,8 +22,10 @@ pub struct AttentionProblem {
     pub window: [usize; 2],
     /// The larger of the keys' and the values'.
     pub head_size: usize,
-    /// Whether it has no soft cap, no ALiBi, no packed sequences and no window that hides a key.
+    /// Whether it zeroes no weights, and has no ALiBi, no packed sequences and no window that hides a key.
     pub is_plain: bool,
+    /// Whether the usual tiled kernels can apply its masks.
+    pub has_plain_masks: bool,
 }
 
 impl AttentionProblem {
@@ -50,7 +52,8 @@ impl AttentionProblem {
             key_capacity,
             window,
             head_size: q[3].max(inputs.v.dims[3]),
-            is_plain: attention.softcap.is_none()
+            has_plain_masks: inputs.has_plain_masks(attention),
+            is_plain: attention.zeroed.is_none()
                 && inputs.alibi_slopes.is_none()
                 && inputs.cu_seqlens.is_none()
                 && window[0] >= key_capacity,

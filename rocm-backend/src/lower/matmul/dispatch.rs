@@ -3,6 +3,7 @@
 use super::batch::{problem_of, simplify};
 use super::float::needs_f32;
 use super::group::LinearOutput;
+use super::linear_kernel::LinearChoice;
 use super::linears::LinearLaunch;
 use super::problem::MatmulProblem;
 use super::select::select;
@@ -54,13 +55,11 @@ impl Launcher<'_> {
         let problem = &choice.problem;
         let algo = self.available(choice.algo, problem);
         match (algo, op.kind) {
-            (GemvFused | GemmSmall, _) => {
-                let ops = std::slice::from_ref(op);
-                let outputs = [LinearOutput::plain(0)];
-                self.linears(
-                    &mut LinearLaunch::new((algo, *problem), ops, &outputs, self.target),
-                    ops,
-                )
+            _ if algo.is_fusable() => {
+                let (ops, outputs) = (std::slice::from_ref(op), [LinearOutput::plain(0)]);
+                let choice = LinearChoice::new(algo, *problem, 0);
+                let launch = LinearLaunch::new(&choice, ops, [&outputs; 2], self.target);
+                self.linears(&mut [launch], ops)
             }
             (QGemv, _) => self.routed(problem, op, Self::qgemv),
             (QGemm, _) => self.routed(problem, op, Self::qgemm),

@@ -8,6 +8,7 @@ use crate::lower::launcher::Op;
 use crate::lower::pointwise::encode;
 use arrayvec::ArrayVec;
 use candle_kernels::hip::args::{GemmGroup, MAX_EXPR_INPUTS, MAX_GEMM_GROUPS};
+use std::ops::Range;
 
 /// Places among the ops of a step.
 #[derive(Clone, Debug, PartialEq)]
@@ -68,18 +69,21 @@ struct Sources {
 }
 
 impl Groups {
-    /// Fills in all of `args` but the addresses. `blocks_for` is given an output's lines.
+    /// Fills in all of `args` but the addresses, for its `own` outputs. `blocks_for` is given an
+    /// output's lines.
     pub fn new(
         args: &mut GemmGroups,
         ops: &[Op],
         outputs: &[LinearOutput],
+        own: Range<usize>,
         blocks_for: impl Fn(usize) -> usize,
     ) -> Self {
         let (mut sources, mut blocks) = (ArrayVec::new(), 0);
         args.iter_mut()
             .for_each(|group| group.first_block = u32::MAX);
-        for (group, output) in args.iter_mut().zip(outputs) {
-            group.first_block = blocks as u32;
+        for (group, number) in args.iter_mut().zip(own) {
+            let output = &outputs[number];
+            (group.first_block, group.output) = (blocks as u32, number as u32);
             blocks += blocks_for(output.lines(ops));
             sources.push(Sources::new(group, output, ops));
         }

@@ -19,8 +19,11 @@ pub struct MatmulProblem<N = usize> {
     pub quant: Option<QuantType>,
     /// How many there are, if each row has an expert of its own.
     pub experts: Option<N>,
+    /// The consecutive slots of a mixture that are added up as one row of the output.
+    pub summed: N,
     /// If it is a linear layer, the distance between the weights' rows in units of 16 bytes. That
-    /// takes contiguous activations, and one matrix of weights that is contiguous along k.
+    /// takes contiguous activations, and weights that are contiguous along k: one matrix, or one
+    /// for each expert of slots that are in order.
     pub pitch: Option<N>,
     /// Whether there are ops around it that its launch could absorb.
     pub has_neighbours: bool,
@@ -35,6 +38,7 @@ impl<N: Size> MatmulProblem<N> {
             dtype,
             quant: None,
             experts: None,
+            summed: N::ONE,
             pitch: None,
             has_neighbours: false,
         }
@@ -45,13 +49,26 @@ impl<N: Size> MatmulProblem<N> {
         let (quant, input, weights) = match (op.kind, &op.inputs[..]) {
             (Kind::QMatmul(quant), [input, weights]) => (quant, input, weights),
             (Kind::Matmul, [input, weights]) => (None, input, weights),
+            (
+                Kind::GroupedMatmul(quant) | Kind::GroupedMatmulSum(quant),
+                [input, weights, routing @ ..],
+            ) => {
+                let is_in_order = routing[1..].iter().all(|view| view.dtype == DType::F32);
+                let is_dense = routing.iter().chain([weights]).all(View::is_contiguous);
+                (is_in_order && is_dense).then_some((quant, input, weights))?
+            }
             _ => return None,
         };
+        let experts = op.inputs.get(2).map(|_| weights.dims[0]);
         let (k, n) = (*input.dims.last()?, *op.output.dims.last()?);
         let pitch = match quant {
             Some(quant) => k / quant.unit_weights(),
+            None if experts.is_some() => {
+                (weights.is_vectorized()).then(|| k / weights.dtype.vector_size())?
+            }
             None => pitch_of(weights, matches!(op.kind, Kind::Matmul))?,
         };
+        let lines = n.saturating_mul(experts.unwrap_or(N::ONE));
         let is_indexable = |count: N| count > 0 && count <= MAX_INDEX;
         let fits = is_pointwise_float(input)
             && op.output.dtype == input.dtype
@@ -59,11 +76,18 @@ impl<N: Size> MatmulProblem<N> {
             && input.is_vectorized()
             && is_indexable(input.count())
             && is_indexable(op.output.count())
-            && is_indexable(pitch.max(N::ONE).saturating_mul(n));
-        fits.then(|| Self {
+            && is_indexable(pitch.max(N::ONE).saturating_mul(lines));
+        fits.then_some(())?;
+        let (m, summed) = match op.inputs.get(2) {
+            Some(ids) => (ids.count(), ids.count() / op.output.dims[0]),
+            None => (input.count() / k, N::ONE),
+        };
+        Some(Self {
             quant,
+            experts,
+            summed,
             pitch: Some(pitch),
-            ..Self::plain([input.count() / k, n, k], input.dtype)
+            ..Self::plain([m, n, k], input.dtype)
         })
     }
 

@@ -14,7 +14,7 @@ use candle_kernels::hip::table::{self, Experts, Quantize};
 const SPLIT_UNIT: usize = 256;
 
 pub fn supports<N: Size>(problem: &MatmulProblem<N>) -> bool {
-    !problem.has_plain_floats()
+    !problem.has_plain_floats() && problem.summed == 1
 }
 
 impl Launcher<'_> {

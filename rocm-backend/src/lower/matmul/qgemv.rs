@@ -1,6 +1,6 @@
-//! A pass over quantized weights for a few rows, or over an expert's weights for each slot.
+//! A pass over quantized weights, or over an expert's, for each row, whatever their layout.
 
-use super::gemv_fused::lanes_for_units;
+use super::gemv_linear::lanes_for_units;
 use super::problem::{MatmulProblem, MAX_GEMV_ROWS};
 use super::routed::{Routed, Q8_BLOCK};
 use crate::error::Result;
@@ -13,6 +13,7 @@ const THREADS: usize = BLOCK as usize;
 
 pub fn supports<N: Size>(problem: &MatmulProblem<N>) -> bool {
     (problem.experts.is_some() || (problem.quant.is_some() && problem.m <= MAX_GEMV_ROWS))
+        && problem.summed == 1
         && problem.k.is_multiple_of(problem.dtype.vector_size())
 }
 
@@ -21,21 +22,15 @@ impl Launcher<'_> {
         let (&MatmulProblem { m, n, k, dtype, .. }, mut args) = (routed.problem, routed.args);
         self.clear_unrouted_rows(&args, routed.dst)?;
         let has_experts = routed.expert_ids.is_some();
-        let (passes, rows) = if has_experts { (m, 1) } else { (1, m) };
         let (kernel, unit) = match routed.problem.quant {
             None => (
                 self.kernel(table::EXPERTS, Experts::Gemv, dtype)?,
                 dtype.vector_size(),
             ),
             Some(quant) => {
-                let family = match rows {
-                    1 => table::QGEMV_1,
-                    2..=4 => table::QGEMV_4,
-                    _ => table::QGEMV_8,
-                };
                 (args.src, args.scales) = self.convert_activations(Quantize::Q8, routed.src, k)?;
                 (
-                    self.kernel(family, quant.kernel(), DType::U8)?,
+                    self.kernel(table::QGEMV, quant.kernel(), DType::U8)?,
                     quant.unit_weights(),
                 )
             }
@@ -44,10 +39,10 @@ impl Launcher<'_> {
         // The same for any number of rows, so that a row's result does not depend on the others.
         let lanes = match has_experts {
             false => lanes_for_units(k / unit),
-            true => self.lanes_along_depth(k / unit, passes * groups, 1),
+            true => self.lanes_along_depth(k / unit, m * groups, 1),
         };
         let column_tiles = (groups * lanes).div_ceil(THREADS);
         (args.lanes_shift, args.column_tiles) = (lanes.ilog2(), FastDivmod64::new(column_tiles));
-        self.launch(&kernel, passes * column_tiles * THREADS, &args)
+        self.launch(&kernel, m * column_tiles * THREADS, &args)
     }
 }

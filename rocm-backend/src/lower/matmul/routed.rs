@@ -10,8 +10,9 @@ use candle_kernels::hip::args::{
     Address, FastDivmod, GroupedMatmulArgs, QuantizeArgs, Routing, BLOCK,
 };
 use candle_kernels::hip::table::{self, Quantize};
+use std::borrow::Borrow;
 
-/// Quantize that share a scale when they are quantized to bytes.
+/// Activations that share a scale when they are quantized to bytes.
 pub const Q8_BLOCK: usize = 16;
 
 /// A matmul whose operands are ready but for the form of its activations.
@@ -22,6 +23,20 @@ pub struct Routed<'a> {
     /// Each slot's expert, if there are experts.
     pub expert_ids: Option<&'a View>,
     pub args: GroupedMatmulArgs,
+}
+
+/// Of the inputs that follow a matmul's weights: the experts, the output rows and the factors.
+#[inline]
+pub fn routing_of(inputs: &[impl Borrow<View>]) -> [Option<&View>; 3] {
+    let later = |dtype| {
+        let mut views = inputs.iter().skip(1).map(Borrow::borrow);
+        views.find(|view| view.dtype == dtype)
+    };
+    [
+        inputs.first().map(Borrow::borrow),
+        later(DType::U32),
+        later(DType::F32),
+    ]
 }
 
 impl Launcher<'_> {
@@ -39,7 +54,7 @@ impl Launcher<'_> {
         let weights = self.copy_unless(is_aligned(weights), weights)?;
         let routing = op.inputs[2..].iter().map(|view| self.contiguous(view));
         let routing = routing.collect::<Result<ArrayVec<_, 3>>>()?;
-        let [expert_ids, tokens, factors] = [0, 1, 2].map(|at| routing.get(at).map(|view| &**view));
+        let [expert_ids, tokens, factors] = routing_of(&routing);
         let experts = problem.experts.unwrap_or(1);
         let args = GroupedMatmulArgs {
             dst: dst.address(),
@@ -89,20 +104,45 @@ impl Launcher<'_> {
         src: &View,
         k: usize,
     ) -> Result<(Address, Address)> {
-        let (count, rows) = (src.count(), src.count() / k);
-        let (dtype, scales, threads) = match form {
-            Quantize::Q8 => (DType::U8, 2 * count / Q8_BLOCK, count / Q8_BLOCK),
-            Quantize::F16 => (DType::F16, rows, rows * BLOCK as usize),
+        let args = self.room_for_activations(form, src, k)?;
+        self.quantize(form, src.dtype, &args)?;
+        Ok((args.dst, args.scales))
+    }
+
+    pub(super) fn room_for_activations(
+        &mut self,
+        form: Quantize,
+        src: &View,
+        k: usize,
+    ) -> Result<QuantizeArgs> {
+        let count = src.count();
+        let (dtype, scales) = match form {
+            Quantize::Q8 => (DType::U8, 2 * count / Q8_BLOCK),
+            _ => (DType::F16, count / k),
         };
-        let args = QuantizeArgs {
+        Ok(QuantizeArgs {
             dst: self.scratch(dtype, &[count])?.address(),
             scales: self.scratch(DType::F32, &[scales])?.address(),
             src: src.address(),
-            count: count as u64,
+            rows: (count / k) as u64,
             length: k as u32,
+        })
+    }
+
+    pub(super) fn quantize(
+        &mut self,
+        form: Quantize,
+        from: DType,
+        args: &QuantizeArgs,
+    ) -> Result<()> {
+        let per_row = match form {
+            Quantize::Q8 => args.length as usize / Q8_BLOCK,
+            _ => BLOCK as usize,
         };
-        let kernel = self.kernel(table::QUANTIZE, form, src.dtype)?;
-        self.launch(&kernel, threads, &args)?;
-        Ok((args.dst, args.scales))
+        self.launch(
+            &self.kernel(table::QUANTIZE, form, from)?,
+            args.rows as usize * per_row,
+            args,
+        )
     }
 }

@@ -1,7 +1,7 @@
 //! The choice of a matmul's algorithm.
 
 use super::problem::{MatmulProblem, MAX_GEMV_ROWS};
-use super::{dequant_gemm, gemm, gemm_small, gemv, gemv_fused, qgemm, qgemv};
+use super::{dequant_gemm, gemm, gemm_small, gemv, gemv_linear, qgemm, qgemv};
 use crate::arch::{Arch, MatmulAlgo, Target};
 use crate::ir::{DType, Op, Size, Storage};
 
@@ -9,7 +9,9 @@ use crate::ir::{DType, Op, Size, Storage};
 pub fn supports<N: Size>(algo: MatmulAlgo, problem: &MatmulProblem<N>, arch: &Arch) -> bool {
     match algo {
         MatmulAlgo::Gemv => gemv::supports(problem),
-        MatmulAlgo::GemvFused => gemv_fused::supports(problem),
+        MatmulAlgo::GemvFused => gemv_linear::supports_one_row(problem),
+        MatmulAlgo::GemvRows => gemv_linear::supports_rows(problem),
+        MatmulAlgo::GemvExperts => gemv_linear::supports_experts(problem),
         MatmulAlgo::GemmSmall => gemm_small::supports(problem, arch),
         MatmulAlgo::Gemm | MatmulAlgo::Blas => gemm::supports(problem, arch),
         MatmulAlgo::QGemv => qgemv::supports(problem),
@@ -28,11 +30,16 @@ pub fn select<N: Size>(problem: &MatmulProblem<N>, target: &Target, has_blas: bo
         return forced;
     }
     let is_quantized = problem.quant.is_some();
+    let has_few_slots = |experts: N| m <= experts * tuning.max_gemv_slots_per_expert;
     match problem.experts {
-        Some(experts) if m <= experts * tuning.max_gemv_slots_per_expert && can(QGemv) => QGemv,
+        Some(experts) if can(GemvExperts) && (problem.summed > 1 || has_few_slots(experts)) => {
+            GemvExperts
+        }
+        Some(experts) if can(QGemv) && has_few_slots(experts) => QGemv,
         Some(_) => QGemm,
         _ if can(GemvFused) && (is_quantized || problem.has_neighbours) => GemvFused,
         _ if can(GemmSmall) && small_tiles_pay(problem, target) => GemmSmall,
+        _ if can(GemvRows) && (is_quantized || (problem.has_neighbours && m > 1)) => GemvRows,
         _ if has_blas
             && can(DequantGemm)
             && tuning.min_dequant_gemm_m.is_some_and(|min| m >= min) =>
@@ -56,7 +63,7 @@ fn small_tiles_pay<N: Size>(problem: &MatmulProblem<N>, Target { arch, tuning }:
     if problem.quant.is_some() {
         return m > MAX_GEMV_ROWS
             && m <= tuning.max_small_quantized_m
-            && (tiles * 2 >= arch.compute_units || is_brief(DType::F16));
+            && (problem.has_neighbours || tiles * 2 >= arch.compute_units || is_brief(DType::F16));
     }
     // A block that is alone on its compute unit cannot hide the wait for memory.
     let streams_weights = arch.has_matrix_cores
@@ -68,11 +75,14 @@ fn small_tiles_pay<N: Size>(problem: &MatmulProblem<N>, Target { arch, tuning }:
 }
 
 /// The op as a linear layer, if the best kernel for it is one that absorbs the ops around it.
-pub fn fusable_linear<B: Storage>(op: &Op<B>, target: &Target) -> Option<MatmulProblem<B::Size>> {
+pub fn fusable_linear<B: Storage>(
+    op: &Op<B>,
+    target: &Target,
+) -> Option<(MatmulAlgo, MatmulProblem<B::Size>)> {
     let problem = MatmulProblem {
         has_neighbours: true,
         ..MatmulProblem::linear(op)?
     };
     let algo = select(&problem, target, true);
-    matches!(algo, MatmulAlgo::GemvFused | MatmulAlgo::GemmSmall).then_some(problem)
+    algo.is_fusable().then_some((algo, problem))
 }

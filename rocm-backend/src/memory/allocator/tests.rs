@@ -307,6 +307,27 @@ fn growing_caches_ask_the_driver_a_logarithmic_number_of_times() {
     }
 }
 
+/// Each of 64 tensors moves to a block that is an eighth larger, again and again.
+#[test]
+fn caches_with_room_reuse_the_memory_that_they_leave() {
+    let (driver, mut allocator) = (Driver::with_capacity(usize::MAX), Allocator::new(6144 * MB));
+    let (mut caches, mut bytes) = ([None; 64], MB / 8);
+    while bytes < 64 * MB {
+        for cache in &mut caches {
+            let new = allocator
+                .allocate(bytes, Packing::Growing, &driver)
+                .unwrap();
+            cache
+                .replace(new)
+                .into_iter()
+                .for_each(|old| allocator.free(old));
+        }
+        let MemoryUse { live, peak, .. } = allocator.usage;
+        assert!(peak <= live + live / 2 + 8 * MB, "{peak} for {live}");
+        bytes += bytes / 8;
+    }
+}
+
 #[test]
 fn a_header_that_lists_more_than_its_file_holds_reserves_no_more_than_the_file() {
     for bytes in [1000, 5 * MB] {

@@ -20,20 +20,20 @@ pub fn run(t: &Trial) -> Result<Option<Outputs>> {
     let mut outputs = Outputs::new();
     for (name, (start, chunks)) in &t.case.facts.runs {
         if name != "long" || t.long_texts {
-            outputs.insert(
-                name.clone(),
-                in_chunks(&t.ids(name)?, *start, chunks, load(t)?)?,
-            );
+            let ids = t.ids(name)?;
+            let step = load(t, ids.dim(0)?)?;
+            outputs.insert(name.clone(), in_chunks(&ids, *start, chunks, step)?);
         }
     }
     Ok(Some(outputs).filter(|outputs| !outputs.is_empty()))
 }
 
-fn load(t: &Trial) -> Result<Step> {
+pub fn load(t: &Trial, batch: usize) -> Result<Step> {
     if t.case.facts.module.starts_with("quantized_") {
         return ggufs::load(t);
     }
     let (vb, dtype, device) = (t.weights()?, t.dtype, t.device);
+    let layers = t.case.layers().unwrap_or_default();
     Ok(match &*t.case.facts.module {
         "mistral" => by_offset!(mistral::Model::new(&t.config()?, vb)),
         "mixtral" => by_offset!(mixtral::Model::new(&t.config()?, vb)),
@@ -66,7 +66,7 @@ fn load(t: &Trial) -> Result<Step> {
             vb
         )),
         "mpt" => by_cache!(mpt::Model::new(&t.config()?, vb.pp("transformer"))),
-        "bigcode" => by_offset!(bigcode::GPTBigCode::load(vb, bigcode_config())),
+        "bigcode" => by_offset!(bigcode::GPTBigCode::load(vb, bigcode_config(layers))),
         "llama" => {
             let config = t.config::<llama::LlamaConfig>()?.into_config(t.flash);
             with_cache!(
@@ -98,7 +98,7 @@ fn load(t: &Trial) -> Result<Step> {
         }
         "mamba" => {
             let config = t.config()?;
-            let mut state = mamba::State::new(2, &config, dtype, device)?;
+            let mut state = mamba::State::new(batch, &config, dtype, device)?;
             step!(
                 model = mamba::Model::new(&config, vb.pp("backbone"))?,
                 |ids, _| {
@@ -109,7 +109,7 @@ fn load(t: &Trial) -> Result<Step> {
         }
         "mamba2" => {
             let config = t.config()?;
-            let mut state = mamba2::State::new(2, &config, dtype, device)?;
+            let mut state = mamba2::State::new(batch, &config, dtype, device)?;
             step!(
                 model = mamba2::Model::new(&config, vb.pp("backbone"))?,
                 |ids, _| {
@@ -120,16 +120,16 @@ fn load(t: &Trial) -> Result<Step> {
                 }
             )
         }
-        "csm" => csm_backbone(vb)?,
+        "csm" => csm_backbone(vb, layers)?,
         module => anyhow::bail!("nothing here calls {module}"),
     })
 }
 
-fn bigcode_config() -> bigcode::Config {
+fn bigcode_config(layers: usize) -> bigcode::Config {
     bigcode::Config {
         vocab_size: 32,
         max_position_embeddings: 4096,
-        num_hidden_layers: 2,
+        num_hidden_layers: layers,
         hidden_size: 64,
         layer_norm_epsilon: 1e-5,
         n_inner: Some(96),
@@ -139,9 +139,9 @@ fn bigcode_config() -> bigcode::Config {
     }
 }
 
-fn csm_backbone(vb: candle_nn::VarBuilder) -> Result<Step> {
+fn csm_backbone(vb: candle_nn::VarBuilder, layers: usize) -> Result<Step> {
     let config = serde_json::from_value(json!({
-        "vocab_size": 32, "num_layers": 2, "num_heads": 4, "num_kv_heads": 2, "embed_dim": 64,
+        "vocab_size": 32, "num_layers": layers, "num_heads": 4, "num_kv_heads": 2, "embed_dim": 64,
         "max_seq_len": 4096, "intermediate_dim": 96, "norm_eps": 1e-6, "rope_base": 5000.,
         "scale_factor": 8,
     }))?;

@@ -2,7 +2,7 @@
 
 mod calls;
 mod codecs;
-mod decoders;
+pub mod decoders;
 mod diffusion;
 mod encoders;
 mod ggufs;

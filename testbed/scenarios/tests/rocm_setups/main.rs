@@ -2,6 +2,7 @@
 
 mod errors;
 mod failures;
+mod generated;
 mod gguf;
 mod gpus;
 mod memory;
