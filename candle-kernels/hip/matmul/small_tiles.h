@@ -94,8 +94,8 @@ template <class T, u32 ROWS, class Weights> struct DirectTiles : SmallTiles<T, R
   using Base::DOWN;
   using Run = typename Weights::Run;
   static constexpr u32 OWNED = Tile<T>::OWNED_LINES, GROUPS = Tile<T>::DEPTH_GROUPS;
-  // The pieces of a line that a lane takes in a step, so that the wave takes 8 runs or more.
-  static constexpr u32 PIECES = GROUPS * Weights::RUNS >= 8 ? 1 : 8 / (GROUPS * Weights::RUNS);
+  // A lane has two runs of each line in hand. With more, their activations would spill on RDNA.
+  static constexpr u32 RUNS_AT_ONCE = least(Weights::RUNS, 2u), PIECES = 2 / RUNS_AT_ONCE;
   using Shared = SmallShared<T, ROWS, 1>;
 
   WeightLine lines[ACROSS][OWNED];
@@ -161,9 +161,12 @@ template <class T, u32 ROWS, class Weights> struct DirectTiles : SmallTiles<T, R
     for (u32 step = thread_index() / WAVE; step * DEEP < args.k; step += WAVES) {
       UNROLL
       for (u32 i = 0; i < PIECES; i++) {
-        UNROLL
-        for (u32 r = 0; r < Weights::RUNS; r++)
-          multiply_run(i, piece_of(step, i), r);
+        ROLLED
+        for (u32 first = 0; first < Weights::RUNS; first += RUNS_AT_ONCE) {
+          UNROLL
+          for (u32 r = 0; r < RUNS_AT_ONCE; r++)
+            multiply_run(i, piece_of(step, i), first + r);
+        }
         fetch(step + WAVES, i);
       }
     }

@@ -263,3 +263,33 @@ fn rotate_half_on_two_sets_of_heads_is_one_launch() -> Result<()> {
     assert_eq!(counts[1], 1);
     Ok(())
 }
+
+#[test]
+fn a_long_chain_of_comparisons_and_a_long_row_are_planned_quickly() -> Result<()> {
+    let device = device(true);
+    let mut bits = Tensor::from_iter((0..65).map(|at| u8::from(at == 0)), &device)?;
+    for length in (1..65).rev() {
+        bits = bits.narrow(0, 1, length)?.ne(&bits.narrow(0, 0, length)?)?;
+    }
+    let [yes, no] = [7f32, 9.].map(|value| Tensor::new(&[value], &device));
+    assert_eq!(bits.where_cond(&yes?, &no?)?.to_vec1::<f32>()?, [7.]);
+
+    let long = Tensor::new(5u8, &device)?.broadcast_as(1 << 29)?;
+    let order = Tensor::new(&[3f32, 1., 2., 0.], &device)?.arg_sort_last_dim(true)?;
+    assert_eq!(long.index_select(&order, 0)?.to_vec1::<u8>()?, [5; 4]);
+    Ok(())
+}
+
+#[test]
+fn a_product_that_overwrites_what_its_prologue_made_comes_last() -> Result<()> {
+    same_bits(0, |rng, device| {
+        let x = random(rng, &[1, 256], DType::F32, device)?;
+        let weights = random(rng, &[256, 256], DType::F32, device)?;
+        let earlier = launches(device);
+        let sum = (&x + &x)?;
+        let (target, input) = ((&sum * 2.)?, sum.tanh()?);
+        target.slice_set(&input.matmul(&weights.t()?)?, 1, 0)?;
+        Ok((vec![target], earlier))
+    })
+    .map(drop)
+}

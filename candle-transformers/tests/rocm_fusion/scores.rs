@@ -1,9 +1,9 @@
 //! The ways in which models spell what happens to attention's scores.
 
 use crate::scene::{check, Scene};
-use crate::{device, launches, random};
+use crate::{agree, device, launches, random, values};
 use anyhow::Result;
-use candle_core::{DType, Tensor, D};
+use candle_core::{DType, Device, Tensor, D};
 use candle_nn::ops;
 use candle_transformers::utils::build_causal_mask;
 use rand::rngs::StdRng;
@@ -131,6 +131,7 @@ fn a_bias_by_the_rows_and_by_the_columns_of_an_image() {
 fn weights_that_are_zeroed_where_the_scores_were_hidden() {
     let pattern = |scene: &mut Scene| {
         let [q, k, v] = operands(scene, &[1, 2], KEYS)?;
+        // The first query sees no key.
         let visible = build_causal_mask(KEYS, 0, &scene.device)?
             .t()?
             .contiguous()?;
@@ -148,6 +149,31 @@ fn weights_that_are_zeroed_where_the_scores_were_hidden() {
     };
     // The mask's cast and its comparison.
     check(pattern, 3, 1e-5, 1);
+}
+
+#[test]
+fn a_row_whose_weights_are_all_zeroed_is_not_nan() -> Result<()> {
+    let [on_gpu, on_cpu] = [device(true), Device::Cpu].map(|device| {
+        let x = random(
+            &mut StdRng::seed_from_u64(0),
+            &[2, 8, 16],
+            DType::F32,
+            &device,
+        )?;
+        let hidden = build_causal_mask(8, 0, &device)?
+            .t()?
+            .eq(0u8)?
+            .broadcast_left(2)?;
+        let filled = |value: f32, x: Tensor| {
+            hidden.where_cond(&Tensor::new(value, &device)?.broadcast_as(x.shape())?, &x)
+        };
+        let weights = ops::softmax_last_dim(&filled(f32::NEG_INFINITY, x.matmul(&x.t()?)?)?)?;
+        let heads = filled(0., weights)?.matmul(&x)?;
+        values(&heads)
+    });
+    let on_gpu = on_gpu?;
+    assert_eq!(on_gpu[..16], [0.; 16]);
+    agree(&on_gpu, &on_cpu?, 1e-5)
 }
 
 #[test]

@@ -255,8 +255,9 @@ impl<'a, N: Size, B: Storage<Size = N>> Emitter<'a, B> {
             }
             Kind::ArgSort { descending } => format!("{row}.ranks<{descending}>({all})"),
             Kind::Index { dim, .. } => {
-                let source = self.row(node.is_uniform, op.inputs[0].dims[dim]);
-                format!("{row}.gather({all}, {source}.first)")
+                let length = self.arguments.number(op.inputs[0].dims[dim]);
+                let number = if node.is_uniform { "0" } else { "row" };
+                format!("{row}.gather({all}, {number} * {length})")
             }
             _ => all,
         }

@@ -5,6 +5,7 @@ use super::graph::{conflict, reads, Op, Value, View};
 use super::schedule::{Batch, Place};
 use crate::arch::Target;
 use crate::codegen::{Kernel, Kernels, Program};
+use crate::ir::alias::may_overlap;
 use crate::ir::{Kind, Symbol};
 use crate::lower::{Group, LinearChoice, LinearOutput, RowOrder, Step};
 use std::ops::Range;
@@ -216,7 +217,9 @@ impl<'a> Finder<'a> {
             let is_matmul = matches!(op.kind, Kind::Matmul | Kind::QMatmul(_));
             let mut others = op.inputs.iter().skip(is_matmul.into());
             !others.any(|view| ops.iter().any(|early| early.output.buffer == view.buffer))
-                && !ops.iter().any(|early| reads(early, &op.output))
+                && !ops
+                    .iter()
+                    .any(|early| reads(early, &op.output) || may_overlap(&early.output, &op.output))
         };
         step.ops.iter().all(is_apart).then_some(())?;
         Program::in_rows(&ops, input.count() / *input.dims.last()?, self.target)

@@ -48,6 +48,19 @@ template <class T, u32 TILE_DEPTH, u32 N> struct MatrixCore {
 
 template <class T> struct InterleavedRows : MatrixCore<T, 16, 16> {
   static DEVICE u32 row(u32 item) { return 2 * item + lane_index() / TILE; }
+
+  // Both halves of the wave must hold all of an operand, so each makes half of it and they trade.
+  static constexpr u32 DEPTH_GROUPS = 2;
+  static DEVICE u32 depth_group() { return lane_index() / TILE; }
+  static DEVICE auto operand_of(const Array<Vector<T, 8>, 1> &parts) {
+    Array<u32, 8> words;
+    UNROLL
+    for (u32 i = 0; i < 4; i++) {
+      u32 own = parts[0].words[i], other = word_of_lane_xor<TILE>(own);
+      words[i] = depth_group() ? other : own, words[i + 4] = depth_group() ? own : other;
+    }
+    return bit_cast<typename MatrixCore<T, 16, 16>::Left>(words);
+  }
 };
 template <> struct Tile<f16> : InterleavedRows<f16> {
   MULTIPLY_ADD(f16, wmma_f32_16x16x16_f16_w32)

@@ -90,7 +90,7 @@ fn in_shape(
         softcap: scores.softcap,
         fills_zeros,
         zeroed: scores.zeroed,
-        nan_if_hidden: true,
+        nan_if_hidden: scores.zeroed.is_none(),
         ..Attention::plain(scores.scale)
     };
     let inputs = AttentionInputs {

@@ -5,18 +5,22 @@ use crate::fusion::graph::{Graph, Op, Value, View};
 use crate::ir::alias::seen_through;
 use crate::ir::{Kind, Size, Symbol};
 
+/// Each comparison doubles the ops that are looked at.
+const MAX_DEPTH: usize = 4;
+
 pub fn apply(graph: &mut Graph, at: usize) -> Option<()> {
     (0..3)
-        .filter_map(|input| shrink_maker(graph, at, input))
+        .filter_map(|input| shrink_maker(graph, at, input, MAX_DEPTH))
         .last()
 }
 
 /// For the op that makes an input of the one at `reader`, after the ops that make its own.
-fn shrink_maker(graph: &mut Graph, reader: usize, input: usize) -> Option<()> {
+fn shrink_maker(graph: &mut Graph, reader: usize, input: usize, depth: usize) -> Option<()> {
+    let depth = depth.checked_sub(1)?;
     let (at, op) = graph.maker(&graph.op(reader)?.inputs[input], reader)?;
     matches!(op.kind, Kind::Cast | Kind::Compare(_)).then_some(())?;
     for input in 0..op.inputs.len() {
-        shrink_maker(graph, at, input);
+        shrink_maker(graph, at, input, depth);
     }
     let op = graph.op(at)?;
     let repeats = |dim: usize| {

@@ -85,6 +85,10 @@ impl<N: Size, B: Storage<Size = N>> Verifier<'_, B> {
             (Kind::GroupedMatmul(_), &[count], 1..=3) => count > 0 && slots.is_multiple_of(rows),
             (Kind::GroupedMatmulSum(_), &[count], given) => {
                 let has_rows = given > 1 && types[1] == DType::U32;
+                // Its one kernel makes no copies.
+                let is_dense =
+                    src.is_vectorized() && self.inputs.iter().all(|view| view.is_contiguous());
+                self.require(is_dense, "the operands must be contiguous")?;
                 count > 0 && given > 0 && !has_rows && slots == rows && slots.is_multiple_of(sums)
             }
             _ => false,

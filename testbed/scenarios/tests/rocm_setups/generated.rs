@@ -60,13 +60,18 @@ fn a_caller_can_wait_for_it_or_turn_it_off() {
 
 #[test]
 fn a_process_may_end_while_the_compiler_works() {
-    for delay in ["0", "30", "120"] {
-        with_empty_cache(&[("DELAY", delay)], || {
+    let ways = ["0", "30", "120"].map(|delay| ["own", "other"].map(|thread| (delay, thread)));
+    for (delay, thread) in ways.concat() {
+        with_empty_cache(&[("DELAY", delay), ("THREAD", thread)], || {
             let device = Device::new_rocm(0)?;
             (0..3).try_for_each(|_| graph(&device).map(drop))?;
             std::thread::sleep(std::time::Duration::from_millis(
                 std::env::var("DELAY")?.parse()?,
             ));
+            if std::env::var("THREAD")? == "other" {
+                // As a handler of Ctrl-C does.
+                let _ = std::thread::spawn(|| std::process::exit(0)).join();
+            }
             Ok(())
         });
     }
