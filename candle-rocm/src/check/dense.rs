@@ -4,6 +4,7 @@ use super::inputs::Inputs;
 use super::spec::{Check, Outputs, FLOATS, NUMBERS, UP_TO_F32};
 use candle_core::{DType, Tensor, Var};
 use candle_nn::{ops, rotary_emb};
+use candle_transformers::generation::LogitsProcessor;
 
 #[rustfmt::skip]
 pub const CHECKS: &[Check] = &[
@@ -18,6 +19,7 @@ pub const CHECKS: &[Check] = &[
     Check { name: "fused rope and cache", dtypes: UP_TO_F32, loss: 0., run: cache },
     Check { name: "indexing", dtypes: NUMBERS, loss: 0., run: indexing },
     Check { name: "sort", dtypes: &[DType::F32, DType::BF16, DType::I64], loss: 0., run: sorts },
+    Check { name: "sampling", dtypes: &[DType::F32], loss: 0., run: sampling },
     Check { name: "pooling and upsampling", dtypes: FLOATS, loss: 0., run: resampling },
     Check { name: "random numbers", dtypes: &[DType::F32, DType::F64], loss: 0.05, run: moments },
     Check { name: "gradients", dtypes: &[DType::F32], loss: 1e-5, run: gradients },
@@ -91,6 +93,7 @@ fn binary(inputs: &mut Inputs) -> Outputs {
         results.extend([
             (&x + &y)?,
             (&larger - &y)?,
+            (x.t()? * y.t()?)?,
             (&x * &y)?,
             (&x / y.maximum(1.)?)?,
         ]);
@@ -238,4 +241,13 @@ fn gradients(inputs: &mut Inputs) -> Outputs {
         loss,
         gradient.ok_or_else(|| candle_core::Error::msg("no gradient"))?,
     ])
+}
+
+fn sampling(inputs: &mut Inputs) -> Outputs {
+    let (logits, mut sampler) = (
+        inputs.values(&[301])?,
+        LogitsProcessor::new(0, Some(0.5), Some(0.9)),
+    );
+    let token = |_| Tensor::new(&[sampler.sample(&logits)?], &inputs.device);
+    (0..3).map(token).collect()
 }

@@ -9,6 +9,7 @@ use crate::agreement::agree;
 use crate::doctor::{self, Findings};
 use crate::privacy::anonymous;
 use anyhow::{anyhow, ensure, Result};
+use candle_core::rocm_backend::Compilation;
 use candle_core::{DType, Device};
 use inputs::Inputs;
 use spec::Check;
@@ -42,9 +43,12 @@ pub fn run(options: &Options) -> Result<()> {
     for (check, number) in checks.iter().zip(1..) {
         write!(out, "[{number:>2}/{}] {:<24}", checks.len(), check.name)?;
         // Otherwise fused kernels would stand in for some of those that are to be checked.
-        device
-            .as_rocm_device()?
-            .set_fusion(check.name.starts_with("fused"));
+        let gpu = device.as_rocm_device()?;
+        gpu.set_fusion(check.name.starts_with("fused"));
+        gpu.set_compilation(match check.name.ends_with("generated") {
+            true => Compilation::AtOnce,
+            false => Compilation::Off,
+        });
         let mut failures = Vec::new();
         for &dtype in check.dtypes {
             write!(out, " {}", dtype.as_str())?;

@@ -16,11 +16,14 @@ pub const CHECKS: &[Check] = &[
     Check { name: "matmul", dtypes: FLOATS, loss: 0., run: many_rows },
     Check { name: "convolutions", dtypes: FLOATS, loss: 0., run: convolutions },
     Check { name: "attention", dtypes: UP_TO_F32, loss: 0., run: attention },
+    Check { name: "fused attention", dtypes: UP_TO_F32, loss: 0., run: biased_attention },
     Check { name: "dequantize", dtypes: &[DType::F32], loss: 0., run: dequantize },
     Check { name: "quantized matmul", dtypes: &[DType::F32, DType::BF16], loss: QUANTIZED_LOSS, run: quantized },
     Check { name: "fused decode", dtypes: UP_TO_F32, loss: QUANTIZED_LOSS, run: decode },
     Check { name: "fused linear layers", dtypes: UP_TO_F32, loss: 0., run: linear_layers },
     Check { name: "mixture of experts", dtypes: UP_TO_F32, loss: QUANTIZED_LOSS, run: experts },
+    Check { name: "fused experts", dtypes: UP_TO_F32, loss: 0., run: sorted_experts },
+    Check { name: "fused and generated", dtypes: &[DType::F32, DType::F16], loss: QUANTIZED_LOSS, run: generated },
 ];
 
 const FORMATS: [GgmlDType; 11] = {
@@ -51,7 +54,7 @@ fn linear_layers(inputs: &mut Inputs) -> Outputs {
         let (x, bias) = (inputs.values(&[rows, depth])?, inputs.values(&[columns])?);
         candle_nn::Linear::new(inputs.values(&[columns, depth])?, Some(bias)).forward(&x)
     };
-    [[6, 264, 40], [45, 72, 33]]
+    [[6, 264, 40], [45, 72, 33], [3, 3600, 8], [7, 3600, 8]]
         .map(with_bias)
         .into_iter()
         .collect()
@@ -69,11 +72,11 @@ fn convolutions(inputs: &mut Inputs) -> Outputs {
 }
 
 fn attention(inputs: &mut Inputs) -> Outputs {
-    let attend = |[queries, keys, size]: [usize; 3]| {
-        let q = inputs.values(&[1, 4, queries, size])?;
+    let attend = |[batch, queries, keys, size]: [usize; 4]| {
+        let q = inputs.values(&[batch, 4, queries, size])?;
         let (k, v) = (
-            inputs.values(&[1, 2, keys, size])?,
-            inputs.values(&[1, 2, keys, size])?,
+            inputs.values(&[batch, 2, keys, size])?,
+            inputs.values(&[batch, 2, keys, size])?,
         );
         let scale = (size as f32).sqrt().recip();
         if !q.device().is_cpu() {
@@ -85,15 +88,24 @@ fn attention(inputs: &mut Inputs) -> Outputs {
         ops::softmax_last_dim(&scores.broadcast_add(&mask)?)?.matmul(&repeat_kv(v, 2)?)
     };
     [
-        [20, 40, 32],
-        [33, 97, 64],
-        [1, 600, 128],
-        [2, 300, 64],
-        [17, 17, 256],
+        [1, 20, 40, 32],
+        [1, 33, 97, 64],
+        [1, 1, 600, 128],
+        [1, 2, 300, 64],
+        [1, 17, 17, 256],
+        [80, 1, 9, 64],
     ]
     .map(attend)
     .into_iter()
     .collect()
+}
+
+fn biased_attention(inputs: &mut Inputs) -> Outputs {
+    let (x, bias) = (inputs.values(&[2, 20, 32])?, inputs.values(&[20, 20])?);
+    let scores = (x.matmul(&x.t()?)? / 32.)?
+        .broadcast_add(&bias)?
+        .broadcast_add(&bias.t()?)?;
+    Ok(vec![ops::softmax_last_dim(&scores)?.matmul(&x)?])
 }
 
 fn quantize(inputs: &mut Inputs, dims: &[usize], format: GgmlDType) -> Result<QTensor> {
@@ -118,8 +130,8 @@ fn quantized(inputs: &mut Inputs) -> Outputs {
     let mut results = Vec::new();
     for format in FORMATS {
         let layer = layer(inputs, &[20, 256], format)?;
-        let most = if format == GgmlDType::Q4K { 6 } else { 4 };
-        for &rows in &[1, 3, 7, 20, 130, 200][..most] {
+        let most = if format == GgmlDType::Q4K { 7 } else { 5 };
+        for &rows in &[1, 3, 7, 12, 20, 130, 200][..most] {
             results.push(layer.forward(&inputs.values(&[rows, 256])?)?);
         }
     }
@@ -139,6 +151,34 @@ fn decode(inputs: &mut Inputs) -> Outputs {
     Ok(vec![gated, squared])
 }
 
+fn generated(inputs: &mut Inputs) -> Outputs {
+    let (gain, layer) = (
+        inputs.values(&[256])?,
+        layer(inputs, &[40, 256], GgmlDType::Q4K)?,
+    );
+    let mut results = Vec::new();
+    for rows in [1, 3] {
+        let x = inputs.values(&[rows, 256])?;
+        results.push(x.gt(0.)?.where_cond(&x.sqr()?, &x)?.sum(1)?);
+        results.push(layer.forward(&ops::rms_norm(&x.tanh()?, &(&gain + 1.)?, 1e-5)?)?);
+    }
+    Ok(results)
+}
+
+/// The slots are sorted by expert, as models do it.
+fn sorted_experts(inputs: &mut Inputs) -> Outputs {
+    let (x, weights) = (inputs.values(&[3, 256])?, inputs.values(&[4, 24, 256])?);
+    let ids = inputs.ids(&[3], 4)?;
+    if inputs.device.is_cpu() {
+        let chosen = weights.index_select(&ids, 0)?;
+        return Ok(vec![x.unsqueeze(1)?.matmul(&chosen.t()?)?.squeeze(1)?]);
+    }
+    let (ids, slots) = ids.sort_last_dim(true)?;
+    Ok(vec![moe::moe_gemm(
+        &x, &weights, &None, &slots, &ids, 1, false,
+    )?])
+}
+
 fn experts(inputs: &mut Inputs) -> Outputs {
     let mut results = Vec::new();
     for tokens in [4u32, 40] {
@@ -150,7 +190,8 @@ fn experts(inputs: &mut Inputs) -> Outputs {
         let chosen =
             Tensor::from_iter((0..tokens).map(|token| token * 4 / tokens), &inputs.device)?;
         if inputs.device.is_cpu() {
-            for weights in [floats, blocks.dequantize(&inputs.device)?] {
+            let dequantized = blocks.dequantize(&inputs.device)?;
+            for weights in [&floats, &dequantized, &dequantized] {
                 results.push(
                     x.unsqueeze(1)?
                         .matmul(&weights.index_select(&chosen, 0)?.t()?)?,
@@ -161,6 +202,8 @@ fn experts(inputs: &mut Inputs) -> Outputs {
         let slots = Tensor::arange(0, tokens, &inputs.device)?;
         results.push(moe::moe_gemm(&x, &floats, &None, &slots, &chosen, 1, false)?.unsqueeze(1)?);
         results.push(blocks.indexed_moe_forward(&x.unsqueeze(1)?, &chosen.unsqueeze(1)?)?);
+        let in_slots = moe::moe_gemm_gguf(&x, &blocks, &None, &slots, &chosen, 1, false, x.dtype());
+        results.push(in_slots?.unsqueeze(1)?);
     }
     Ok(results)
 }

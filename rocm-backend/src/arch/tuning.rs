@@ -159,7 +159,7 @@ impl Tuning {
                 min_gemv_busy_threads: 64,
                 max_small_depth_bytes: 8 << 10,
                 small_tile_overhead_bytes: 1 << 10,
-                min_small_m: 5,
+                min_small_m: 2,
                 max_small_quantized_m: 64,
                 qgemm_blocks_per_compute_unit: [4, 2],
             },

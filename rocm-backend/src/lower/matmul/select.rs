@@ -65,12 +65,12 @@ fn small_tiles_pay<N: Size>(problem: &MatmulProblem<N>, Target { arch, tuning }:
             && m <= tuning.max_small_quantized_m
             && (problem.has_neighbours || tiles * 2 >= arch.compute_units || is_brief(DType::F16));
     }
-    // A block that is alone on its compute unit cannot hide the wait for memory.
+    // With many compute units idle, too few reads would be in flight.
     let streams_weights = arch.has_matrix_cores
         && problem.dtype != DType::F32
         && m >= tuning.min_small_m
         && m <= MAX_GEMV_ROWS
-        && tiles > arch.compute_units;
+        && tiles * 4 >= arch.compute_units * 3;
     streams_weights || (problem.has_neighbours && is_brief(problem.dtype))
 }
 
