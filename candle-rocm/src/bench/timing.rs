@@ -37,6 +37,10 @@ pub fn median_micros(
         1 => 1,
         _ => steps_for(batch(warm_up)?),
     };
+    #[cfg(feature = "rocm")]
+    if let Device::Rocm(gpu) = device {
+        gpu.wait_for_kernels();
+    }
     let mut times = (0..BATCHES)
         .map(|_| batch(steps))
         .collect::<Result<Vec<_>>>()?;

@@ -76,6 +76,9 @@ fn a_result_that_no_op_reads_is_still_computed() -> Result<()> {
     let device = device(true);
     drop(Tensor::new(&[1f32], &device)?.exp()?);
     assert_eq!(launches(&device), 1);
+    let row = Tensor::new(&[1f32; 8], &device)?;
+    drop(candle_nn::ops::rms_norm(&row, &row, 1e-5)?);
+    assert_eq!(launches(&device), 2);
     Ok(())
 }
 

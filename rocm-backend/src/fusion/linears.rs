@@ -27,9 +27,10 @@ pub fn find(graph: &Graph, first: usize) -> Option<(Vec<usize>, Group)> {
         }
         None if is_norm_of_a_row(op) => {
             let layers = layers_of(graph, first, &op.output, &[first]);
-            let is_private = graph
-                .source_for(layers.len(), &op.output, first + 1)
-                .is_some();
+            let is_private = !layers.is_empty()
+                && graph
+                    .source_for(layers.len(), &op.output, first + 1)
+                    .is_some();
             let stages = |layer: &Layer| {
                 matches!(layer.algo, MatmulAlgo::GemvFused | MatmulAlgo::GemvExperts)
             };
