@@ -67,7 +67,8 @@ def whisper(c: Case) -> Any:
         return model
 
     c.load = for_one_second
-    return seq2seq.decode(c, c.floats("source", 1, 80, 2 * places), [4], 50000)
+    # A row's logits err together, and in halves PyTorch's own error varies sevenfold between rows.
+    return seq2seq.decode(c, c.floats("source", 6, 80, 2 * places), [2, 1, 1], 50000)
 
 
 @case("real-resnet18", "resnet")
