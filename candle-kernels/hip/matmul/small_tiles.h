@@ -17,8 +17,6 @@ struct WeightLine {
 template <class T> struct FloatWeights {
   static constexpr u32 RUNS = 1, N = VECTOR_SIZE<T>, VECTORS = TILE / N;
   using Run = Array<Vector<T, N>, VECTORS>;
-  // Whether the activations have all rows' first vectors, then all rows' second, and so on.
-  static constexpr bool INTERLEAVED = false;
   Run held = {};
 
   static DEVICE u32 piece_of(u32 run) { return run; }
@@ -39,7 +37,13 @@ template <class T> struct FloatWeights {
     }
   }
 
-  DEVICE Run run(u32, u32, f32) const { return held; }
+  DEVICE Run run(const WeightLine &, u32, u32, u32) const { return held; }
+
+  // Past the depth it is zero too, or an infinity there would make the sum NaN.
+  static DEVICE Vector<T, N> activations(const LinearArgs &args, u32 row, u32 at) {
+    u32 vectors = args.k / N;
+    return at < vectors ? typed<Vector<T, N>>(args.src)[row * vectors + at] : Vector<T, N>{};
+  }
 };
 
 template <u32 ROWS> using WaveSums = f32[BLOCK / WAVE][ROWS][GEMM_SMALL_TILE + 1];
@@ -64,21 +68,22 @@ template <class T, u32 ROWS, class Weights> struct SmallTiles {
   u32 first_row;
   TileSums<T> sums[DOWN][ACROSS] = {};
 
-  // Past the last row that one is read again, and past the depth they are zero.
+  // Past the last row that one is read again.
   DEVICE Vector<T, N> activations(u32 row, u32 at) const {
-    row = least(first_row + row, args.m - 1);
-    u32 index = Weights::INTERLEAVED ? at * args.m + row : row * (args.k / N) + at;
-    return at < args.k / N ? typed<Vector<T, N>>(args.src)[index] : Vector<T, N>{};
+    return Weights::activations(args, least(first_row + row, args.m - 1), at);
   }
 
-  DEVICE void leave_sums(WaveSums<ROWS> &to) const {
+  // A tile is transposed if the weights were its left operand.
+  template <bool TRANSPOSED> DEVICE void leave_sums(WaveSums<ROWS> &to) const {
     UNROLL
     for (u32 tile = 0; tile < DOWN * ACROSS; tile++) {
       u32 i = tile / ACROSS, j = tile % ACROSS;
       UNROLL
-      for (u32 item = 0; item < TILE_ITEMS; item++)
-        to[thread_index() / WAVE][i * TILE + Tile<T>::row(item)][j * TILE + Tile<T>::column(item)] =
-            sums[i][j][item];
+      for (u32 item = 0; item < TILE_ITEMS; item++) {
+        u32 row = TRANSPOSED ? Tile<T>::column(item) : Tile<T>::row(item);
+        u32 line = TRANSPOSED ? Tile<T>::row(item) : Tile<T>::column(item);
+        to[thread_index() / WAVE][i * TILE + row][j * TILE + line] = sums[i][j][item];
+      }
     }
     barrier();
   }
@@ -147,11 +152,11 @@ template <class T, u32 ROWS, class Weights> struct DirectTiles : SmallTiles<T, R
     for (u32 j = 0; j < ACROSS; j++) {
       UNROLL
       for (u32 owned = 0; owned < OWNED; owned++)
-        weights[owned] = held[i][j][owned].run(piece, r, lines[j][owned].planes.gain);
+        weights[owned] = held[i][j][owned].run(lines[j][owned], piece, args.k, r);
       UNROLL
       for (u32 both = 0; both < GROUPS * DOWN; both++)
-        Tile<T>::multiply_add(this->sums[both % DOWN][j], operand(rows[both % DOWN], both / DOWN),
-                              operand(weights, both / DOWN));
+        Tile<T>::multiply_add(this->sums[both % DOWN][j], operand(weights, both / DOWN),
+                              operand(rows[both % DOWN], both / DOWN));
     }
   }
 
@@ -170,7 +175,7 @@ template <class T, u32 ROWS, class Weights> struct DirectTiles : SmallTiles<T, R
         fetch(step + WAVES, i);
       }
     }
-    this->leave_sums(shared.sums);
+    this->template leave_sums<true>(shared.sums);
   }
 };
 
@@ -218,7 +223,7 @@ template <class T, u32 ROWS, class Weights> struct StagedTiles : SmallTiles<T, R
     UNROLL
     for (u32 i = 0; i < RUNS_EACH; i++) {
       u32 at = run_at(k);
-      auto run = held[i].run(Weights::piece_of(at), Weights::place_of(at), lines[i].planes.gain);
+      auto run = held[i].run(lines[i], Weights::piece_of(at), args.k, Weights::place_of(at));
       UNROLL
       for (u32 v = 0; v < VECTORS; v++)
         if (thread_index() < GEMM_SMALL_TILE * RUNS)
@@ -237,6 +242,6 @@ template <class T, u32 ROWS, class Weights> struct StagedTiles : SmallTiles<T, R
       multiply_slice<T>(this->sums, left + own, right + own, PITCH);
       barrier();
     }
-    this->leave_sums(shared.sums);
+    this->template leave_sums<false>(shared.sums);
   }
 };

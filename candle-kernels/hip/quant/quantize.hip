@@ -27,22 +27,45 @@ template <class T> DEVICE void quantize_to_q8(const QuantizeArgs &args, u64 bloc
   typed<Q8Factors>(args.scales)[run] = x.factors;
 }
 
-// A block takes a row.
+// A block takes a row. There are few blocks, so a thread waits for many loads at once, and keeps
+// the first of them for the second pass.
 template <class T, bool INTERLEAVED>
 DEVICE void quantize_to_f16(const QuantizeArgs &args, u64 row) {
+  constexpr u32 N = 4, HELD = 8, STEP = BLOCK * N;
+  using Part = Array<Vector<T, N>, HELD>;
   const T *src = typed<T>(args.src) + row * args.length;
-  auto load = [&](u32 at) { return Vector<T, 4>::load(src + at); };
-  f32 largest = 0;
-  stream<4>(thread_index() * 4, args.length, BLOCK * 4, load, [&](auto x, u32) {
+  auto place = [](u32 start, u32 i) { return start + i * STEP + thread_index() * N; };
+  // Past the end of the row its last vector is read again.
+  auto load = [&](u32 start) {
+    Part part;
     UNROLL
-    for (u32 i = 0; i < 4; i++)
-      largest = fmax(largest, fabs(x.wide(i)));
-  });
+    for (u32 i = 0; i < HELD; i++)
+      part[i] = Vector<T, N>::load(src + least<u32>(place(start, i), args.length - N));
+    return part;
+  };
+  f32 largest = 0;
+  Part part;
+  u32 parts = (args.length + HELD * STEP - 1) / (HELD * STEP);
+  ROLLED
+  for (u32 left = parts; left > 0; left--) {
+    part = load((left - 1) * HELD * STEP);
+    UNROLL
+    for (u32 i = 0; i < HELD * N; i++)
+      largest = fmax(largest, fabs(part[i / N].wide(i % N)));
+  }
   F16Row scaled(reduce_along<BLOCK>(largest, BLOCK, Larger{}));
-  stream<4>(thread_index() * 4, args.length, BLOCK * 4, load, [&](auto x, u32 at) {
-    u64 to = INTERLEAVED ? F16Row::interleaved(row, args.rows, at) : row * args.length + at;
-    scaled.of(x).store(typed<f16>(args.dst) + to);
-  });
+  ROLLED
+  for (u32 start = 0; start < args.length; start += HELD * STEP) {
+    if (start > 0)
+      part = load(start);
+    UNROLL
+    for (u32 i = 0; i < HELD; i++) {
+      u32 at = place(start, i);
+      u64 to = INTERLEAVED ? F16Row::interleaved(row, args.rows, at) : row * args.length + at;
+      if (at < args.length)
+        scaled.of(part[i]).store(typed<f16>(args.dst) + to);
+    }
+  }
   if (thread_index() == 0)
     typed<f32>(args.scales)[row] = scaled.scale();
 }

@@ -91,6 +91,60 @@ fn several_rows_of_quantized_weights() {
     check(pattern, 7, 1e-5, 2);
 }
 
+/// One matrix holds a gate and its up projection, in either order.
+fn gated_halves(scene: &mut Scene, format: Option<GgmlDType>, rows: usize) -> Result<Tensor> {
+    let (half, gate_side) = (scene.pick(&[2, 17, 40]), scene.pick(&[0, 1]));
+    let (x, term) = (scene.input(&[1, rows, 256])?, scene.input(&[half])?);
+    let layer = scene.layer([2 * half, 256], format)?;
+    scene.begin();
+    let both = scene.step(layer.forward(&x))?;
+    let gate = scene.step(both.narrow(2, gate_side * half, half)?.silu())?;
+    let hidden = scene.step(both.narrow(2, (1 - gate_side) * half, half)? * gate)?;
+    Ok(hidden.broadcast_add(&term)?)
+}
+
+#[test]
+fn the_halves_of_one_product_of_floats() {
+    let pattern = |scene: &mut Scene| {
+        let rows = scene.pick(&[1, 3, 16, 35]);
+        gated_halves(scene, None, rows)
+    };
+    check(pattern, most_launches(1, 2), 1e-5, 3);
+}
+
+#[test]
+fn the_halves_of_one_quantized_product() {
+    use GgmlDType::*;
+    fn of_rows(scene: &mut Scene, rows: &[usize]) -> Result<Tensor> {
+        let (format, rows) = (scene.pick(&[Q5_1, Q8_0, Q3K, Q4K, Q6K]), scene.pick(rows));
+        scene.rounding = 1. / 127.;
+        gated_halves(scene, Some(format), rows)
+    }
+    check(|scene| of_rows(scene, &[1]), 1, 1e-5, 2);
+    check(|scene| of_rows(scene, &[3, 16, 35]), 2, 1e-5, 2);
+}
+
+#[test]
+fn parts_of_a_product_that_are_not_its_halves() {
+    let pattern = |scene: &mut Scene| {
+        let rows = scene.pick(&[1, 4]);
+        let (columns, dim, length, starts) = scene.pick(&[
+            (17, 1, 8, [0, 8]),
+            (16, 1, 8, [0, 7]),
+            (16, 1, 8, [8, 8]),
+            (16, 1, 4, [0, 8]),
+            (16, 0, rows, [0, rows]),
+        ]);
+        let x = scene.input(&[rows * (2 - dim), 64])?;
+        let layer = scene.layer([columns, 64], None)?;
+        scene.begin();
+        let product = scene.step(layer.forward(&x))?;
+        let [a, b] = starts.map(|start| product.narrow(dim, start, length));
+        Ok((a?.silu()? * b?)?)
+    };
+    check(pattern, 2, 1e-5, 4);
+}
+
 /// Rows that start inside their buffer, by some of the columns of a wider matrix.
 fn product_of_parts(
     scene: &mut Scene,

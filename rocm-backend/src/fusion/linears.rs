@@ -4,7 +4,8 @@
 use super::graph::{Graph, Op, View};
 use super::horizontal::REACH;
 use crate::arch::MatmulAlgo;
-use crate::ir::{Kind, Normalize, Symbol};
+use crate::ir::span::collapsed;
+use crate::ir::{Kind, Normalize, Size, Symbol};
 use crate::lower::{epilogue_strides, fusable_linear, Group, LinearOutput, MatmulProblem};
 use arrayvec::ArrayVec;
 
@@ -40,7 +41,8 @@ pub fn find(graph: &Graph, first: usize) -> Option<(Vec<usize>, Group)> {
     };
     let (mut places, mut outputs) = (vec![first], Vec::new());
     while let Some(&next) = layers.first() {
-        let output = with_epilogue(graph, next, &layers).unwrap_or(LinearOutput::plain(next.at));
+        let output = with_epilogue(graph, next, &layers).or_else(|| halved(graph, next));
+        let output = output.unwrap_or(LinearOutput::plain(next.at));
         layers.retain(|layer| !output.matmuls.contains(&layer.at));
         places.extend(output.matmuls.iter().chain(&output.epilogue));
         outputs.push(output);
@@ -129,5 +131,42 @@ fn with_epilogue(graph: &Graph, first: Layer, layers: &[Layer]) -> Option<Linear
     graph.is_ready(at, &matmuls).then_some(LinearOutput {
         matmuls,
         epilogue: Some(at),
+        is_halved: false,
+    })
+}
+
+/// With the pointwise op that alone reads the two halves of its columns, as where one matrix holds
+/// a gate and its up projection.
+fn halved(graph: &Graph, layer: Layer) -> Option<LinearOutput> {
+    let (result, problem) = (&layer.op.output, layer.problem);
+    let &[at, again] = graph.readers(result) else {
+        return None;
+    };
+    let op = graph.op(at).filter(|op| op.as_expr().is_some())?;
+    (at == again && problem.experts.is_none() && op.output.is_contiguous()).then_some(())?;
+    let half = problem.n / 2;
+    let is_half = |view: &View| match collapsed(view)[..] {
+        [row] => problem.m == 1 && row.size == half && row.strides[0] == 1,
+        [rows, row] => {
+            (rows.size, rows.strides[0], row.size) == (problem.m, problem.n, half)
+                && row.strides[0] == 1
+        }
+        _ => false,
+    };
+    let mut offsets = Vec::new();
+    for view in &op.inputs {
+        if view.buffer == result.buffer {
+            graph.source_for(2, view, at).filter(|_| is_half(view))?;
+            offsets.push(view.offset);
+        } else {
+            epilogue_strides(view, half)?;
+        }
+    }
+    offsets.sort_unstable();
+    let has_both = problem.n.is_multiple_of(2) && offsets == [Symbol::ZERO, half];
+    (has_both && graph.is_ready(at, &[layer.at])).then(|| LinearOutput {
+        epilogue: Some(at),
+        is_halved: true,
+        ..LinearOutput::plain(layer.at)
     })
 }

@@ -5,6 +5,7 @@ use crate::error::Result;
 use crate::ir::{DType, Indexing, QuantType};
 use candle_kernels::hip::args::{Address, DequantizeArgs, FastDivmod64, Planes};
 use candle_kernels::hip::table;
+use std::ops::Range;
 
 const WEIGHTS_PER_THREAD: usize = 8;
 
@@ -24,6 +25,17 @@ pub fn weight_gain(bound: f32) -> f32 {
 pub fn plane_offsets(quant: Option<QuantType>, weights: &View) -> [u64; 4] {
     let mut starts = (quant.into_iter()).flat_map(|quant| quant.plane_starts(weights.buffer.bytes));
     std::array::from_fn(|_| starts.next().unwrap_or(0) as u64)
+}
+
+/// The same places, `units` units of 16 bytes further along the first plane. Those are whole blocks.
+pub fn after_units(quant: Option<QuantType>, mut offsets: [u64; 4], units: usize) -> [u64; 4] {
+    const UNIT: Range<usize> = 0..16;
+    let fields = quant.map_or(&[UNIT][..], QuantType::fields);
+    let blocks = units * UNIT.len() / fields[0].len();
+    for (offset, field) in offsets.iter_mut().zip(fields) {
+        *offset += (blocks * field.len()) as u64;
+    }
+    offsets
 }
 
 #[inline]

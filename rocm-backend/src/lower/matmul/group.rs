@@ -3,7 +3,7 @@
 use super::problem::{MatmulProblem, MAX_INDEX};
 use crate::ir::span::collapsed;
 use crate::ir::{self, Expr, Size, Storage};
-use crate::lower::dequantize::{plane_offsets, planes_at};
+use crate::lower::dequantize::{after_units, plane_offsets, planes_at};
 use crate::lower::launcher::Op;
 use crate::lower::pointwise::encode;
 use arrayvec::ArrayVec;
@@ -16,6 +16,8 @@ pub struct LinearOutput {
     /// Two only if the epilogue reads both.
     pub matmuls: ArrayVec<usize, 2>,
     pub epilogue: Option<usize>,
+    /// Whether the epilogue reads the halves of one matmul's columns as if they were two matmuls.
+    pub is_halved: bool,
 }
 
 impl LinearOutput {
@@ -23,6 +25,7 @@ impl LinearOutput {
         Self {
             matmuls: [matmul].into_iter().collect(),
             epilogue: None,
+            is_halved: false,
         }
     }
 
@@ -63,7 +66,8 @@ pub struct Groups {
 #[derive(Debug)]
 struct Sources {
     output: LinearOutput,
-    plane_offsets: [u64; 4],
+    /// For each side of a pair.
+    plane_offsets: [[u64; 4]; 2],
     /// The inputs of the epilogue that are in memory, and not one of the matmuls.
     read: ArrayVec<usize, { MAX_EXPR_INPUTS as usize }>,
 }
@@ -94,8 +98,11 @@ impl Groups {
     pub fn set_addresses(&self, args: &mut GemmGroups, ops: &[Op]) {
         for (group, sources) in args.iter_mut().zip(&self.sources) {
             let (matmuls, last) = (&sources.output.matmuls, &ops[sources.output.last_op()]);
-            let planes = |at: usize| planes_at(&ops[matmuls[at]].inputs[1], sources.plane_offsets);
-            group.weights = [planes(0), planes(matmuls.len() - 1)];
+            let planes = |side: usize| {
+                let matmul = &ops[matmuls[side.min(matmuls.len() - 1)]];
+                planes_at(&matmul.inputs[1], sources.plane_offsets[side])
+            };
+            group.weights = [planes(0), planes(1)];
             group.dst = last.output.address();
             for &input in &sources.read {
                 group.epilogue_args[input].data = last.inputs[input].address();
@@ -107,11 +114,12 @@ impl Groups {
 impl Sources {
     fn new(group: &mut GemmGroup, output: &LinearOutput, ops: &[Op]) -> Self {
         let (matmuls, epilogue) = (&output.matmuls, output.epilogue.map(|at| &ops[at]));
-        let (first, n) = (&ops[matmuls[0]], output.lines(ops) / matmuls.len());
+        let is_paired = output.is_halved || matmuls.len() > 1;
+        let (first, n) = (&ops[matmuls[0]], output.lines(ops) >> u32::from(is_paired));
         let problem = MatmulProblem::linear(first);
         group.n = n as u32;
         group.pitch = problem.and_then(|problem| problem.pitch).unwrap_or(0) as u32;
-        group.paired = (matmuls.len() > 1).into();
+        group.paired = is_paired.into();
         group.dst_type = ops[output.last_op()].output.dtype as u32;
         group.epilogue = encode(&epilogue.and_then(Op::as_expr).unwrap_or(Expr::IDENTITY));
         let mut read = ArrayVec::new();
@@ -120,7 +128,8 @@ impl Sources {
             if let Some(matmul) =
                 (matmuls.iter()).position(|&at| ops[at].output.buffer == input.buffer)
             {
-                arg.second_product = matmul as u32;
+                // A view of the second half is the only one that has an offset.
+                arg.second_product = (matmul > 0 || input.offset > 0).into();
             } else if let Some([row_stride, column_stride]) = epilogue_strides(input, n) {
                 arg.dtype = input.dtype as u32;
                 (arg.row_stride, arg.column_stride) = (row_stride as u32, column_stride as u32);
@@ -128,9 +137,14 @@ impl Sources {
             }
         }
         let quant = problem.and_then(|problem| problem.quant);
+        let starts = plane_offsets(quant, &first.inputs[1]);
+        let skipped = if output.is_halved { n } else { 0 };
         Self {
             output: output.clone(),
-            plane_offsets: plane_offsets(quant, &first.inputs[1]),
+            plane_offsets: [
+                starts,
+                after_units(quant, starts, skipped * group.pitch as usize),
+            ],
             read,
         }
     }
