@@ -4,7 +4,6 @@
 use super::graph::{Graph, Op, View};
 use super::horizontal::REACH;
 use crate::arch::MatmulAlgo;
-use crate::ir::span::collapsed;
 use crate::ir::{Kind, Normalize, Size, Symbol};
 use crate::lower::{epilogue_strides, fusable_linear, Group, LinearOutput, MatmulProblem};
 use arrayvec::ArrayVec;
@@ -145,21 +144,15 @@ fn halved(graph: &Graph, layer: Layer) -> Option<LinearOutput> {
     let op = graph.op(at).filter(|op| op.as_expr().is_some())?;
     (at == again && problem.experts.is_none() && op.output.is_contiguous()).then_some(())?;
     let half = problem.n / 2;
-    let is_half = |view: &View| match collapsed(view)[..] {
-        [row] => problem.m == 1 && row.size == half && row.strides[0] == 1,
-        [rows, row] => {
-            (rows.size, rows.strides[0], row.size) == (problem.m, problem.n, half)
-                && row.strides[0] == 1
-        }
-        _ => false,
-    };
+    // A single row is contiguous, and so has the strides of a matrix of its own width.
+    let pitch = if problem.m == 1 { half } else { problem.n };
     let mut offsets = Vec::new();
     for view in &op.inputs {
+        let strides = epilogue_strides(view, half)?;
         if view.buffer == result.buffer {
-            graph.source_for(2, view, at).filter(|_| is_half(view))?;
+            let is_half = strides == [pitch, Symbol::ONE] && view.count() == problem.m * half;
+            graph.source_for(2, view, at).filter(|_| is_half)?;
             offsets.push(view.offset);
-        } else {
-            epilogue_strides(view, half)?;
         }
     }
     offsets.sort_unstable();
