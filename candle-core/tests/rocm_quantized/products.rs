@@ -100,6 +100,16 @@ fn wide_and_deep() {
     });
 }
 
+/// A block that rounds a row to f16 holds 8,192 of its elements at a time.
+#[test]
+fn rows_that_are_rounded_in_several_parts() {
+    let variants = pairs(&[9, 65], &[8192, 8224, 16_416]);
+    for_all(&variants, 1, |case, (rows, depth)| {
+        let float = case.pick(&ACTIVATIONS);
+        check_shape(case, (GgmlDType::Q4_0, float), rows, (3, depth))
+    });
+}
+
 /// Too deep for one block, and too narrow to fill the GPU with blocks of their own columns.
 #[test]
 fn narrow_and_deeper() {

@@ -117,7 +117,10 @@ fn the_halves_of_one_quantized_product() {
     use GgmlDType::*;
     fn of_rows(scene: &mut Scene, rows: &[usize]) -> Result<Tensor> {
         let (format, rows) = (scene.pick(&[Q5_1, Q8_0, Q3K, Q4K, Q6K]), scene.pick(rows));
-        scene.rounding = 1. / 127.;
+        scene.rounding = match rows {
+            ..=8 => 1. / 127.,
+            _ => scene.rounding.max(epsilon(DType::F16)),
+        };
         gated_halves(scene, Some(format), rows)
     }
     check(|scene| of_rows(scene, &[1]), 1, 1e-5, 2);
