@@ -1,4 +1,4 @@
-//! Times generation from a GGUF file, with candle-transformers' quantized models.
+//! Times generation or a prompt from a GGUF file, with candle-transformers' quantized models.
 
 use anyhow::{bail, Context, Result};
 use candle_core::quantized::gguf_file::Content;
@@ -11,11 +11,12 @@ use candle_transformers::models::{
 use clap::Parser;
 use std::fs::File;
 use std::num::NonZeroUsize;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 #[derive(Parser)]
-#[command(about = "Print the median tokens a second of generation")]
+#[command(about = "Print the median tokens a second of generation, or of a prompt")]
 struct Args {
     /// A GGUF file of architecture llama, qwen2, qwen3, gemma3, phi3 or qwen3moe
     file: PathBuf,
@@ -28,6 +29,9 @@ struct Args {
     /// Tokens of prompt before each run, which are not timed
     #[arg(long, default_value_t = 0)]
     context: usize,
+    /// Take the tokens of a run as one prompt, and not one by one
+    #[arg(long, conflicts_with = "top_p")]
+    prompt: bool,
     /// Sequences that generate together
     #[arg(long, default_value = "1")]
     batch: NonZeroUsize,
@@ -108,23 +112,30 @@ impl Model {
 
 fn tokens_a_second(model: &mut Model, args: &Args, device: &Device) -> Result<f64> {
     let (batch, count) = (args.batch.get(), args.tokens.get());
-    for position in (0..args.context).step_by(PROMPT_CHUNK) {
-        let length = PROMPT_CHUNK.min(args.context - position);
-        let ids = Tensor::arange(0, length as u32, device)?;
-        model.forward(&ids.unsqueeze(0)?.repeat((batch, 1))?, position)?;
+    let mut take_prompt = |positions: Range<usize>| -> Result<()> {
+        for position in positions.clone().step_by(PROMPT_CHUNK) {
+            let length = PROMPT_CHUNK.min(positions.end - position);
+            let ids = Tensor::arange(0, length as u32, device)?;
+            model.forward(&ids.unsqueeze(0)?.repeat((batch, 1))?, position)?;
+        }
+        Ok(device.synchronize()?)
+    };
+    take_prompt(0..args.context)?;
+    let (start, positions) = (Instant::now(), args.context..args.context + count);
+    let speed = || (batch * count) as f64 / start.elapsed().as_secs_f64();
+    if args.prompt {
+        return take_prompt(positions).map(|()| speed());
     }
     let mut sampler = LogitsProcessor::new(0, Some(args.temperature), args.top_p);
     let mut tokens = Vec::from_iter(1..=batch as u32);
-    device.synchronize()?;
-    let start = Instant::now();
-    for position in args.context..args.context + count {
+    for position in positions {
         let logits = model.forward(&Tensor::from_vec(tokens, (batch, 1), device)?, position)?;
         tokens = match args.top_p {
             Some(_) => vec![sampler.sample(&logits.flatten_all()?)?],
             None => logits.argmax(D::Minus1)?.flatten_all()?.to_vec1()?,
         };
     }
-    Ok((batch * count) as f64 / start.elapsed().as_secs_f64())
+    Ok(speed())
 }
 
 fn main() -> Result<()> {
@@ -134,6 +145,11 @@ fn main() -> Result<()> {
         || Model::load(file, &device).with_context(|| format!("cannot load {}", file.display()));
     let mut model = load()?;
     tokens_a_second(&mut model, &args, &device)?;
+    // A kernel is compiled once it has been wanted a few times, and a prompt wants some only once.
+    for _ in 0..2 * usize::from(args.prompt) {
+        model = model.with_empty_context().map_or_else(load, Ok)?;
+        tokens_a_second(&mut model, &args, &device)?;
+    }
     device.as_rocm_device()?.wait_for_kernels();
     let mut speeds = Vec::new();
     for _ in 0..args.repeats.get() {

@@ -1,5 +1,9 @@
 //! The sizes of a language model, and quantized weights for it that are the same each time.
 
+mod random_weights;
+
+pub use random_weights::RandomWeights;
+
 use candle_core::quantized::gguf_file::{Content, TensorInfo, Value, VersionedMagic};
 use candle_core::quantized::{GgmlDType, QTensor};
 use candle_core::{Device, Result, Tensor};

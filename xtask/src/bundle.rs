@@ -36,9 +36,12 @@ pub struct Args {
     /// Add `compare`, which runs the op benchmark beside Candle's CUDA backend and PyTorch
     #[arg(long)]
     compare: bool,
-    /// Add `race`, which times generation beside llama.cpp
+    /// Add `race`, which times generation and prompts beside llama.cpp
     #[arg(long)]
     race: bool,
+    /// Add `torch_race`, which times image and speech models beside PyTorch
+    #[arg(long)]
+    torch_race: bool,
     /// Add the `minilm` example, and its model as data/minilm
     #[arg(long)]
     minilm: bool,
@@ -71,6 +74,9 @@ pub fn run(mut args: Args) -> Result<()> {
     if args.race {
         args.example.push("gguf_speed".into());
     }
+    if args.torch_race {
+        args.example.push("model_speed".into());
+    }
     if args.minilm {
         args.example.push("minilm".into());
     }
@@ -97,6 +103,9 @@ pub fn run(mut args: Args) -> Result<()> {
     if args.race {
         folder.add("bin/race", &python("race"), Content::Data)?;
         folder.add("bin/random_gguf.py", &python("random_gguf"), Content::Data)?;
+    }
+    if args.torch_race {
+        folder.add("bin/torch_race", &python("torch_race"), Content::Data)?;
     }
     for file in &args.data {
         let name = file.file_name().unwrap_or_default().to_string_lossy();

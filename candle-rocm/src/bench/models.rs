@@ -2,12 +2,11 @@
 
 use super::cases::{Case, Op};
 use super::timing::Step;
-use candle_core::{bail, DType, Device, Result, Shape, Tensor, D};
-use candle_nn::var_builder::SimpleBackend;
-use candle_nn::{Init, VarBuilder};
+use candle_core::{DType, Device, Result, Tensor, D};
+use candle_nn::VarBuilder;
 use candle_transformers::models::stable_diffusion::unet_2d;
 use candle_transformers::models::{bert, llama, quantized_llama, quantized_qwen3};
-use synthetic_gguf::{model_file, Decoder};
+use synthetic_gguf::{model_file, Decoder, RandomWeights};
 
 fn decoder_of(case: &Case) -> Decoder {
     let [tokens, layers, width, hidden, vocabulary, heads, key_heads, head_width] =
@@ -39,7 +38,8 @@ fn llama_config(sizes: &Decoder) -> llama::Config {
 }
 
 pub fn step(case: &Case, device: &Device) -> Result<Step> {
-    let weights = VarBuilder::from_backend(Box::new(RandomWeights), case.dtype, device.clone());
+    let weights = Box::new(RandomWeights::default());
+    let weights = VarBuilder::from_backend(weights, case.dtype, device.clone());
     match case.op {
         Op::Bert => return embed(&case.shape, weights),
         Op::Unet => return denoise(&case.shape, weights),
@@ -139,30 +139,4 @@ fn denoise(shape: &[usize], weights: VarBuilder) -> Result<Step> {
     );
     let model = unet_2d::UNet2DConditionModel::new(weights, 4, 4, false, config)?;
     Ok(Box::new(move || model.forward(&latents, 500., &text)))
-}
-
-struct RandomWeights;
-
-impl SimpleBackend for RandomWeights {
-    fn get(
-        &self,
-        shape: Shape,
-        _: &str,
-        init: Init,
-        dtype: DType,
-        device: &Device,
-    ) -> Result<Tensor> {
-        match init {
-            Init::Const(value) => Tensor::ones(shape, dtype, device)? * value,
-            _ => Tensor::randn(0f32, 0.02, shape, device)?.to_dtype(dtype),
-        }
-    }
-
-    fn get_unchecked(&self, name: &str, _: DType, _: &Device) -> Result<Tensor> {
-        bail!("the random weight {name} needs a shape")
-    }
-
-    fn contains_tensor(&self, _: &str) -> bool {
-        true
-    }
 }

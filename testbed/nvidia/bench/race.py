@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
-"""Times generation beside llama.cpp on six models, and prints a table in Markdown."""
+"""Times generation and prompts beside llama.cpp on six models, and prints a table in Markdown."""
 
 import argparse
 import json
+import os
 import re
 import statistics
 import subprocess
@@ -12,7 +13,7 @@ from pathlib import Path
 
 import random_gguf
 
-TOKENS, REPEATS, CONTEXT = "128", "3", "3500"
+TOKENS, REPEATS, CONTEXT, PROMPT = "128", "3", "3500", "512"
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Scenario:
     ours: tuple[str, ...]
     # The options of llama-bench. Without them, it is measured against our own greedy speed.
     theirs: tuple[str, ...] = ()
+    tokens: str = TOKENS
 
 
 SCENARIOS = {
@@ -37,6 +39,9 @@ SCENARIOS = {
         "Batch of 16", ("--batch", "16"), ("-p", "16", "-n", "0", "-r", "20")
     ),
     "top-p": Scenario("Top-p 0.95, over our greedy", ("--top-p", "0.95")),
+    "prompt": Scenario(
+        "Prompt of 512", ("--prompt",), ("-p", PROMPT, "-n", "0"), PROMPT
+    ),
 }
 
 
@@ -48,7 +53,7 @@ def output_of(*command: str) -> str:
 
 
 def our_speed(file: Path, scenario: Scenario) -> float:
-    line = output_of("gguf_speed", str(file), TOKENS, REPEATS, *scenario.ours)
+    line = output_of("gguf_speed", str(file), scenario.tokens, REPEATS, *scenario.ours)
     print(f"  {scenario.title}: {line}", end="", flush=True)
     return float(re.split(r"\s", line)[0])
 
@@ -67,9 +72,9 @@ def race(
         file = Path(folder, "model.gguf")
         random_gguf.write(random_gguf.MODELS[model], file)
         greedy = SCENARIOS["greedy"]
-        ours = {
-            each: our_speed(file, each) for each in dict.fromkeys([greedy, *scenarios])
-        }
+        needed = [each for each in scenarios if each.theirs]
+        needed += [one for each in scenarios if not each.theirs for one in (greedy, each)]
+        ours = {each: our_speed(file, each) for each in dict.fromkeys(needed)}
         return [
             (
                 ours[each],
@@ -87,6 +92,8 @@ def main() -> None:
     )
     parser.add_argument("--scenarios", nargs="+", choices=SCENARIOS, default=SCENARIOS)
     arguments = parser.parse_args()
+    # No Radeon gives quantized weights to a BLAS library.
+    os.environ.setdefault("CANDLE_ROCM_BLAS", "off")
     scenarios = [SCENARIOS[name] for name in arguments.scenarios]
     rows = {
         model: race(arguments.llama_bench, model, scenarios)
