@@ -8,6 +8,8 @@
 #include "prelude/index.h"
 #include "prelude/vector.h"
 
+#include "prelude/isa/scale_bytes.h"
+
 constexpr u32 RUN = 16;
 using Bytes = Vector<u32, 4>;
 
@@ -183,20 +185,12 @@ template <class U> DEVICE f32 weight(const Run &run, u32 word, u32 i) {
   return U::OFFSET ? fma(f32(byte), run.scale, run.offset) : f32((signed char)byte) * run.scale;
 }
 
-// The run's weights times `gain`. A byte is set among a float's bits, where it adds to a
-// power of two, because on some GPUs converting an integer is many times slower.
+// The run's weights times `gain`.
 template <class U> DEVICE Array<Vector<f16, 8>, 2> as_halves(Run run, f32 gain) {
-  constexpr u32 POWER = U::OFFSET ? 0x43000000 : 0x47000000, PLACE = U::OFFSET ? 2 : 1;
-  f32 scale = run.scale * gain, zero = U::OFFSET ? 128 : 32768 + 128;
-  f32 offset = fma(-zero, scale, run.offset * gain);
+  ByteScaler<!U::OFFSET> scaler(run.scale * gain, U::OFFSET ? run.offset * gain : 0);
   Array<Vector<f16, 8>, 2> halves;
   UNROLL
-  for (u32 first = 0; first < RUN; first += 8) {
-    auto element = [&](u32 i) {
-      u32 word = run.bytes[(first + i) / 4] ^ (U::OFFSET ? 0 : 0x80808080);
-      return fma(bit_cast<f32>(with_byte(POWER, PLACE, word, i % 4)), scale, offset);
-    };
-    halves[first / 8] = Vector<f16, 8>::rounded(element);
-  }
+  for (u32 i = 0; i < RUN / 2; i++)
+    halves[i / 4].words[i % 4] = scaler.pair(run.bytes[i / 2], i % 2 * 2);
   return halves;
 }

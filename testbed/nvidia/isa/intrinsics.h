@@ -25,10 +25,6 @@ template <u32 MASK> DEVICE u32 word_of_lane_xor(u32 word) {
   return __shfl_xor_sync(~0u, word, MASK);
 }
 
-DEVICE u32 with_byte(u32 word, u32 place, u32 from, u32 from_place) {
-  return __byte_perm(word, from, (0x3210 & ~(0xf << 4 * place)) | (4 + from_place) << 4 * place);
-}
-
 template <class T> DEVICE void add_atomically(T *to, T value) { atomicAdd(to, value); }
 
 DEVICE f32 rough_exp2(f32 x) {

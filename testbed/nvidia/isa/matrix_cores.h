@@ -1,5 +1,15 @@
 // Tile<T> on tensor cores.
 
+// Each eight lanes name the rows of an 8 × 8 matrix in shared memory.
+DEVICE Array<u32, 4> load_matrices(const void *row) {
+  Array<u32, 4> words;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "r"(u32(__cvta_generic_to_shared(row)))
+               : "memory");
+  return words;
+}
+
 // Two mma.sync, of 8 columns each.
 template <class T> struct Tile<T, When<is_half<T>>> {
   static constexpr u32 DEPTH = 16;
@@ -17,14 +27,7 @@ template <class T> struct Tile<T, When<is_half<T>>> {
   }
 
   static DEVICE Left load_left(const T *rows, u32 pitch) {
-    u32 address =
-        __cvta_generic_to_shared(rows + lane_index() % 16 * pitch + lane_index() / 16 * 8);
-    Left left;
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(left[0]), "=r"(left[1]), "=r"(left[2]), "=r"(left[3])
-                 : "r"(address)
-                 : "memory");
-    return left;
+    return load_matrices(rows + lane_index() % 16 * pitch + lane_index() / 16 * 8);
   }
   static DEVICE Right load_right(const T *columns, u32 pitch) { return load_left(columns, pitch); }
 

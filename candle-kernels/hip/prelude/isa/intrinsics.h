@@ -27,11 +27,20 @@ template <class To, class From> DEVICE To bit_cast(const From &from) {
 
 DEVICE u32 thread_index() { return __builtin_amdgcn_workitem_id_x(); }
 DEVICE u32 block_index() { return __builtin_amdgcn_workgroup_id_x(); }
+
+// It orders shared memory alone. To order global memory too, it would wait for every load in flight
+// and empty the cache. Older compilers have only that fence.
+#if __clang_major__ >= 20
+#define SHARED_FENCE(order) __builtin_amdgcn_fence(order, "workgroup", "local")
+#else
+#define SHARED_FENCE(order) __builtin_amdgcn_fence(order, "workgroup")
+#endif
 DEVICE void barrier() {
-  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+  SHARED_FENCE(__ATOMIC_RELEASE);
   __builtin_amdgcn_s_barrier();
-  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+  SHARED_FENCE(__ATOMIC_ACQUIRE);
 }
+
 DEVICE u32 multiply_high(u32 a, u32 b) { return u64(a) * b >> 32; }
 DEVICE u64 multiply_high(u64 a, u64 b) { return (unsigned __int128)a * b >> 64; }
 
@@ -53,12 +62,6 @@ template <u32 MASK> DEVICE u32 word_of_lane_xor(u32 word) {
   else
     return __builtin_amdgcn_permlanex16(word, word, 0x76543210, 0xfedcba98, false, false);
 #endif
-}
-
-// `word`, with byte `from_place` of `from` as its byte `place`.
-DEVICE u32 with_byte(u32 word, u32 place, u32 from, u32 from_place) {
-  u32 picks = (0x03020100 & ~(0xff << 8 * place)) | (4 + from_place) << 8 * place;
-  return __builtin_amdgcn_perm(from, word, picks);
 }
 
 // Among the threads of the GPU. It orders nothing else.
