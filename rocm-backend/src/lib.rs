@@ -20,6 +20,7 @@ pub mod probe;
 mod settings;
 
 pub use arch::{Arch, AttentionAlgo, ConvAlgo, Forced, Limits, MatmulAlgo, Target, Tuning};
+pub use arch::{BlasTuning, Tunable, Value as TunedValue};
 pub use custom::{CustomKernel, KernelSource};
 pub use device::{Argument, Buffer, CustomOpScope, Device, Operand, Output, View};
 pub use error::{Error, Result};

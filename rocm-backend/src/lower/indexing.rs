@@ -107,7 +107,7 @@ impl Launcher<'_> {
                 .reshaped(&[left, length, right])
                 .transposed(1, 2),
         };
-        let is_sorted = length > self.target.tuning.max_searched_ids;
+        let is_sorted = length > self.target.tuning.general.max_searched_ids;
         let order = self.scratch_if(is_sorted, DType::U32, &lines.dims)?;
         let lines = self.copy_unless(order.is_none() || lines.is_contiguous(), &lines)?;
         if let Some(order) = &order {

@@ -45,7 +45,7 @@ impl Launcher<'_> {
         let is_peeled = !is_vectorized
             && order.is_none()
             && matches!(op, Normalize::Softmax)
-            && length >= self.target.tuning.min_peeled_vectors * width
+            && length >= self.target.tuning.general.min_peeled_vectors * width
             && src.offset.is_multiple_of(width)
             && (rows == 1 || src_pitch % width == length % width);
         let (units, held) = match is_vectorized || is_peeled {

@@ -219,7 +219,10 @@ impl Pass {
     }
 
     fn new(src: &View, target: &Target) -> Self {
-        let (capacity, min_loads) = (target.arch.resident_threads(), target.tuning.reduce_loads);
+        let (capacity, min_loads) = (
+            target.arch.resident_threads(),
+            target.tuning.general.reduce_loads,
+        );
         let [outer, length, inner] = [0, 1, 2].map(|dim| src.dims[dim]);
         let width = src.dtype.vector_size();
         // `step` is how far the threads that share a line advance with one load each.

@@ -225,7 +225,7 @@ proptest! {
         let op = op(Kind::Conv(conv), vec![image(inputs), weights], image(outputs));
         target.tuning.forced.conv = forced;
         let listing = lower(&op, &target, true);
-        prop_assert!(listing.peak_scratch <= target.tuning.scratch_bytes);
+        prop_assert!(listing.peak_scratch <= target.tuning.general.scratch_bytes);
         prop_assert_eq!(listing.launches == ["conv"], forced == Some(ConvAlgo::Direct));
     }
 }

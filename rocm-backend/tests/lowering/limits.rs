@@ -10,7 +10,7 @@ use rocm_backend::{
 fn usual(_: &mut Target) {}
 
 fn low(target: &mut Target) {
-    target.tuning.scratch_bytes = 8 << 10;
+    target.tuning.general.scratch_bytes = 8 << 10;
     target.arch.limits = Limits {
         piece: 1000,
         threads: 1024,
@@ -159,7 +159,7 @@ fn matmuls_and_convolutions_need_no_rocblas() {
         ),
     ] {
         let ours = run(
-            |target| target.tuning.matmul.uses_blas = false,
+            |target| target.tuning.blas = rocm_backend::BlasTuning::all(false),
             kind,
             &inputs,
             dims,

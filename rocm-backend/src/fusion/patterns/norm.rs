@@ -25,7 +25,7 @@ pub fn apply(graph: &mut Graph, at: usize) -> Option<()> {
         && matches!(square.1.kind, Kind::Unary(Unary::Sqr, _))
         && square.1.inputs[0] == *rows
         && one == Scalar::constant(1.0)
-        && rows.dims[rows.rank() - 1] <= graph.target.tuning.max_fused_norm_row;
+        && rows.dims[rows.rank() - 1] <= graph.target.tuning.general.max_fused_norm_row;
     mean_of(graph, mean, &sum.1.inputs[0]).filter(|_| matches)?;
 
     let mut absorbed: ArrayVec<usize, 8> = [root, shifted, mean, sum, square]

@@ -23,7 +23,7 @@ fn room(conv: &Conv, src: &View, weights: &View, tuning: &Tuning) -> usize {
         true => (src.dtype.accumulator(), area(weights) * area(src)),
         false => (src.dtype, src.dims[1] * area(weights) * PITCH_UNIT),
     };
-    tuning.scratch_bytes / element.size() / part
+    tuning.general.scratch_bytes / element.size() / part
 }
 
 /// As (batch, channel, pixel), if its planes allow it.

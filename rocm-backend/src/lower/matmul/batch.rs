@@ -11,10 +11,11 @@ pub type Operands = [View; 3];
 
 pub fn problem_of([dst, lhs, _]: &Operands) -> MatmulProblem {
     let last = dst.rank() - 1;
-    MatmulProblem::plain(
-        [dst.dims[last - 1], dst.dims[last], lhs.dims[last]],
-        lhs.dtype,
-    )
+    let sizes = [dst.dims[last - 1], dst.dims[last], lhs.dims[last]];
+    MatmulProblem {
+        widens: dst.dtype != lhs.dtype,
+        ..MatmulProblem::plain(sizes, lhs.dtype)
+    }
 }
 
 /// For our own kernels, which take two batch dimensions.

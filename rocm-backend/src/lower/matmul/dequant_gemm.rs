@@ -23,7 +23,8 @@ impl Launcher<'_> {
             halves = self.scratch(DType::BF16, &src.dims)?;
             self.scoped(|launcher| launcher.cast(src, &halves))?;
         }
-        let max_columns = (self.target.tuning.scratch_bytes / DType::BF16.size() / k).max(1);
+        let max_columns =
+            (self.target.tuning.general.scratch_bytes / DType::BF16.size() / k).max(1);
         parts(n, max_columns, 8).try_for_each(|(first, count)| {
             self.scoped(|launcher| {
                 let weights = launcher.scratch(DType::BF16, &[count, k])?;

@@ -44,7 +44,7 @@ impl Launcher<'_> {
         self.scoped(|launcher| launcher.cast(rhs, &wide_rhs))?;
         let (dim, max_elements) = (
             dst.rank() - 2,
-            self.target.tuning.scratch_bytes / DType::F32.size(),
+            self.target.tuning.general.scratch_bytes / DType::F32.size(),
         );
         let rows = dst.dims[dim];
         let step = (max_elements / (lhs.count() / rows)).max(1);

@@ -16,6 +16,8 @@ pub struct MatmulProblem<N = usize> {
     pub k: N,
     /// Of the activations.
     pub dtype: DType,
+    /// Whether halves give an f32 result.
+    pub widens: bool,
     pub quant: Option<QuantType>,
     /// How many there are, if each row has an expert of its own.
     pub experts: Option<N>,
@@ -36,6 +38,7 @@ impl<N: Size> MatmulProblem<N> {
             n,
             k,
             dtype,
+            widens: false,
             quant: None,
             experts: None,
             summed: N::ONE,

@@ -49,8 +49,12 @@ impl Launcher<'_> {
         let row_tiles = experts.map_or(m.div_ceil(rows), |experts| m / rows + experts);
         let column_tiles = n.div_ceil(GEMM_TILE as usize);
         // With too few tiles to fill the GPU, blocks share k and their sums are added up.
+        let tuning = &self.target.tuning.matmul;
         let blocks_wanted = self.target.arch.compute_units
-            * self.target.tuning.matmul.qgemm_blocks_per_compute_unit[usize::from(is_tall)];
+            * match is_tall {
+                true => tuning.tall_qgemm_blocks_per_compute_unit,
+                false => tuning.short_qgemm_blocks_per_compute_unit,
+            };
         let splits = (blocks_wanted / (row_tiles * column_tiles)).max(1);
         let split_depth = k.div_ceil(splits).next_multiple_of(SPLIT_UNIT);
         let splits = k.div_ceil(split_depth);

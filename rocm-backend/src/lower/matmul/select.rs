@@ -24,12 +24,16 @@ pub fn supports<N: Size>(algo: MatmulAlgo, problem: &MatmulProblem<N>, arch: &Ar
 pub fn select<N: Size>(problem: &MatmulProblem<N>, target: &Target, has_blas: bool) -> MatmulAlgo {
     use MatmulAlgo::*;
     let (tuning, m) = (&target.tuning.matmul, problem.m);
-    let has_blas = has_blas && tuning.uses_blas;
     let can = |algo| supports(algo, problem, &target.arch) && (has_blas || algo != Blas);
     if let Some(forced) = target.tuning.forced.matmul.filter(|&algo| can(algo)) {
         return forced;
     }
     let is_quantized = problem.quant.is_some();
+    let blas_pays = has_blas
+        && match is_quantized {
+            true => (target.tuning.blas).takes(DType::BF16, problem.dtype != DType::BF16),
+            false => target.tuning.blas.takes(problem.dtype, problem.widens),
+        };
     let has_few_slots = |experts: N| m <= experts * tuning.max_gemv_slots_per_expert;
     match problem.experts {
         Some(experts) if can(GemvExperts) && (problem.summed > 1 || has_few_slots(experts)) => {
@@ -40,16 +44,11 @@ pub fn select<N: Size>(problem: &MatmulProblem<N>, target: &Target, has_blas: bo
         _ if can(GemvFused) && (is_quantized || problem.has_neighbours) => GemvFused,
         _ if can(GemmSmall) && small_tiles_pay(problem, target) => GemmSmall,
         _ if can(GemvRows) && (is_quantized || (problem.has_neighbours && m > 1)) => GemvRows,
-        _ if has_blas
-            && can(DequantGemm)
-            && tuning.min_dequant_gemm_m.is_some_and(|min| m >= min) =>
-        {
-            DequantGemm
-        }
+        _ if blas_pays && can(DequantGemm) && m >= tuning.min_dequant_gemm_m => DequantGemm,
         _ if can(QGemv) => QGemv,
         _ if is_quantized => QGemm,
         _ if can(Gemv) => Gemv,
-        _ if has_blas => Blas,
+        _ if blas_pays => Blas,
         _ => Gemm,
     }
 }

@@ -1,0 +1,79 @@
+//! The algorithms that there are to choose from.
+//! Any values here give right results. None was measured on an AMD GPU.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MatmulAlgo {
+    /// Up to 8 rows or columns of floats, in any layout.
+    Gemv,
+    /// One row of a linear layer, float or quantized, with its norm and its epilogue.
+    GemvFused,
+    /// Up to 8 rows of a linear layer, float or quantized, with its epilogue.
+    GemvRows,
+    /// A pass over an expert's weights for each slot, with the sum of the slots and its epilogue.
+    GemvExperts,
+    /// Small tiles of a linear layer, float or quantized, with its epilogue.
+    GemmSmall,
+    /// Our tiled kernel for floats, in any layout.
+    Gemm,
+    /// rocBLAS.
+    Blas,
+    /// A pass over quantized weights, or over an expert's, for each row, in any layout and order.
+    QGemv,
+    /// Our tiled kernel for quantized weights, and for experts.
+    QGemm,
+    /// Quantized weights written out as bf16, part by part, for a float GEMM.
+    DequantGemm,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AttentionAlgo {
+    /// One query for each head, with no matrix tiles.
+    Decode,
+    /// Few rows, whose keys the waves of a block share out.
+    SplitKv,
+    Prefill,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ConvAlgo {
+    /// im2col and a GEMM, or for a transposed convolution a GEMM and col2im.
+    Gemm,
+    Direct,
+}
+
+impl MatmulAlgo {
+    pub const ALL: [Self; 10] = [
+        Self::Gemv,
+        Self::GemvFused,
+        Self::GemvRows,
+        Self::GemvExperts,
+        Self::GemmSmall,
+        Self::Gemm,
+        Self::Blas,
+        Self::QGemv,
+        Self::QGemm,
+        Self::DequantGemm,
+    ];
+
+    /// Whether its launch can take several linear layers, and the ops around them.
+    pub(crate) fn is_fusable(self) -> bool {
+        use MatmulAlgo::*;
+        matches!(self, GemvFused | GemvRows | GemvExperts | GemmSmall)
+    }
+}
+
+impl AttentionAlgo {
+    pub const ALL: [Self; 3] = [Self::Decode, Self::SplitKv, Self::Prefill];
+}
+
+impl ConvAlgo {
+    pub const ALL: [Self; 2] = [Self::Gemm, Self::Direct];
+}
+
+/// Algorithms that are chosen for every problem that they support, whatever the thresholds say.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Forced {
+    pub matmul: Option<MatmulAlgo>,
+    pub attention: Option<AttentionAlgo>,
+    pub conv: Option<ConvAlgo>,
+}
