@@ -13,9 +13,11 @@ const FLOATS: DTypes = DTypes::of(&[
 ]);
 const BLAS: DTypes = DTypes::of(&[DType::BF16, DType::F16, DType::F32, DType::F64]);
 const UP_TO_F32: DTypes = DTypes::of(&[DType::BF16, DType::F16, DType::F32]);
+const HALVES: DTypes = DTypes::of(&[DType::BF16, DType::F16]);
 const F32: DTypes = DTypes::of(&[DType::F32]);
 /// One type of each size, for kernels that only move bits. See [`DType::bits`].
 const BITS: DTypes = DTypes::of(&[DType::U8, DType::I16, DType::U32, DType::I64]);
+const FLOAT_BITS: DTypes = DTypes::of(&[DType::I16, DType::U32]);
 /// For kernels that move whole vectors, read quantized blocks, or take their types as arguments.
 const BYTES: DTypes = DTypes::of(&[DType::U8]);
 
@@ -49,6 +51,7 @@ operations! {
     Normalize { Softmax: FLOATS, RmsNorm: FLOATS, LayerNorm: FLOATS, }
     /// For rows that start or end inside a vector, whose ends are peeled off.
     Peeled { Softmax: FLOATS, }
+    MomentsStep { Vectorized: UP_TO_F32, Unaligned: UP_TO_F32, Merge: F32, }
     /// Which two elements of a head rotate together: i and i + half, or 2i and 2i + 1.
     Rope { NeoX: FLOATS, Interleaved: FLOATS, }
     Gather { Elements: BITS, Vectors: BYTES, }
@@ -65,6 +68,8 @@ operations! {
     /// In row-major terms, N is an operand stored as it is multiplied, `lhs` as (m, k) or `rhs` as
     /// (k, n), and T is its transpose. So a linear layer is NT.
     Gemm { NT: BLAS, TT: BLAS, NN: BLAS, TN: BLAS, Strided: BLAS, }
+    /// The same where large tiles pay.
+    WideGemm { NT: HALVES, TT: HALVES, NN: HALVES, TN: HALVES, }
     /// Q8_1 is Q8_0 with a field that nothing reads.
     Quantized {
         Q4_0: BYTES, Q4_1: BYTES, Q5_0: BYTES, Q5_1: BYTES, Q8_0: BYTES,
@@ -89,6 +94,14 @@ operations! {
     AttnDecodeGqa { Heads1: UP_TO_F32, Heads2: UP_TO_F32, Heads3: UP_TO_F32, Heads4: UP_TO_F32, }
     AttnCombine { Parts: UP_TO_F32, }
     Convolve { Narrow: ALL, Wide: BLAS, Transposed: ALL, }
+    /// By the output channels of a tile.
+    ConvGather { Channels32: UP_TO_F32, Channels64: UP_TO_F32, Channels128: UP_TO_F32, }
+    ConvHalo {
+        Channels32: UP_TO_F32, Channels64: UP_TO_F32, Channels128: UP_TO_F32, Channels80: UP_TO_F32,
+    }
+    /// What the depth runs through most slowly: the taps, or slices of the input channels.
+    ConvWeights { ByTap: FLOAT_BITS, BySlice: FLOAT_BITS, }
+    Depthwise { Planes: BYTES, }
     Im2col { Patches: BITS, }
     Col2im { Patches: BLAS, }
     Resample { Average: ALL, Max: ALL, Nearest: BITS, Bilinear: ALL, }
@@ -132,13 +145,21 @@ families! {
             NORMALIZE_UNALIGNED: Normalize, NormalizeArgs, MAX_BLOCK;
             NORMALIZE_PEELED: Peeled, NormalizeArgs, MAX_BLOCK;
         }
+        "long_norm" {
+            MOMENTS: MomentsStep, MomentsArgs, BLOCK;
+            SCALE_ROWS: ExprAccess, ScaleRowsArgs, BLOCK;
+        }
     }
     "matmul" {
         "gemv" {
             GEMV_DOT: Gemv, MatmulArgs, BLOCK;
             GEMV_AXPY: Gemv, MatmulArgs, BLOCK;
         }
-        "gemm" { GEMM: Gemm, MatmulArgs, BLOCK; }
+        "gemm" {
+            GEMM_64X64: Gemm, MatmulArgs, BLOCK;
+            GEMM_128X128: Gemm, MatmulArgs, BLOCK;
+            GEMM_128X256: WideGemm, MatmulArgs, BLOCK;
+        }
         "gemv_fused" {
             QGEMV_FUSED: Quantized, LinearArgs, BLOCK;
             GEMV_FUSED: Floats, LinearArgs, BLOCK;
@@ -168,8 +189,10 @@ families! {
         }
         "qgemv" { QGEMV: Quantized, GroupedMatmulArgs, BLOCK; }
         "qgemm" {
-            QGEMM_SHORT: Quantized, GroupedMatmulArgs, BLOCK;
-            QGEMM_TALL: Quantized, GroupedMatmulArgs, BLOCK;
+            QGEMM_32X128: Quantized, GroupedMatmulArgs, BLOCK;
+            QGEMM_64X128: Quantized, GroupedMatmulArgs, BLOCK;
+            QGEMM_128X128: Quantized, GroupedMatmulArgs, BLOCK;
+            QGEMM_128X256: Quantized, GroupedMatmulArgs, BLOCK;
         }
     }
     "attention" {
@@ -195,6 +218,10 @@ families! {
             IM2COL: Im2col, Im2colArgs, BLOCK;
             COL2IM: Col2im, Im2colArgs, BLOCK;
         }
+        "conv_gather" { CONV_GATHER: ConvGather, ImplicitConvArgs, BLOCK; }
+        "conv_halo" { CONV_HALO: ConvHalo, ImplicitConvArgs, BLOCK; }
+        "conv_weights" { CONV_WEIGHTS: ConvWeights, ConvWeightsArgs, BLOCK; }
+        "depthwise" { DEPTHWISE: Depthwise, DepthwiseArgs, BLOCK; }
         "resample" { RESAMPLE: Resample, ResampleArgs, BLOCK; }
     }
     "index" {

@@ -1,6 +1,7 @@
 // Mixtures of experts: routing, and the grouped matmuls with unquantized weights.
 // CUDA counterparts: moe/moe_align.cu and moe/moe_wmma.cu.
 
+#define WAVES_PER_SIMD 2
 #include "matmul/grouped.h"
 #include "prelude/group.h"
 
@@ -46,12 +47,13 @@ template <Experts FORM, class T> DEVICE void experts(const GroupedMatmulArgs &ar
   } else if constexpr (FORM == Experts::Gemv) {
     expert_gemv<T>(args, block);
   } else {
-    constexpr u32 ROWS = FORM == Experts::Tall ? GEMM_TILE : GEMM_SHORT_TILE;
-    grouped_gemm<T, ROWS, ALIGNED>(args, block, [&](u32 first_row, u32 count, u32 k, u32 depth) {
+    constexpr u32 ROWS = FORM == Experts::Tall ? 128 : 32, COLUMNS = 128;
+    auto weights = [&](u32 first_row, u32 count, u32 k, u32 depth) {
       auto line = [&](u32 row) {
         return weight_row<T>(args, first_row + least(row, count - 1)) + k;
       };
-      return LineStager<T, GEMM_TILE, ALIGNED>(line, 1, depth);
-    });
+      return LineStager<T, COLUMNS, ALIGNED>(line, 1, depth);
+    };
+    grouped_gemm<T, ROWS, COLUMNS, ALIGNED, InOrder>(args, block, weights);
   }
 }

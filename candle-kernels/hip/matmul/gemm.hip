@@ -1,45 +1,68 @@
-// Tiled GEMM, for GPUs that rocBLAS does not serve.
+// Tiled GEMM, for GPUs and types that rocBLAS does not serve well.
 // The CUDA backend has no counterpart: it calls cuBLAS.
 
+#define WAVES_PER_SIMD 2
 #include "matmul/batch.h"
-#include "matmul/block_gemm.h"
+#include "matmul/stagers.h"
 
-template <class T, bool ALIGNED, bool TRANSPOSED>
+template <class T, u32 LINES, bool ALIGNED, bool TRANSPOSED>
 DEVICE auto stager(const T *first, u32 count, u64 line_stride, u64 depth_stride, u32 depth) {
   auto start = [&](u32 line) { return first + least(line, count - 1) * line_stride; };
   if constexpr (TRANSPOSED)
-    return TransposingStager<T, GEMM_TILE>(first, count, depth_stride, depth);
+    return TransposingStager<T, LINES>(first, count, depth_stride, depth);
   else
-    return LineStager<T, GEMM_TILE, ALIGNED>(start, depth_stride, depth);
+    return LineStager<T, LINES, ALIGNED>(start, depth_stride, depth);
 }
 
-template <Gemm FORM, class T> DEVICE void gemm(const MatmulArgs &args, u64 block) {
+template <Gemm FORM, class T, u32 ROWS, u32 COLUMNS>
+DEVICE void gemm(const MatmulArgs &args, u64 block) {
   constexpr bool ALIGNED = FORM != Gemm::Strided;
   constexpr bool TRANSPOSE_LHS = FORM == Gemm::TT || FORM == Gemm::TN;
   constexpr bool TRANSPOSE_RHS = FORM == Gemm::NN || FORM == Gemm::TN;
   const Matrix &lhs = args.lhs, &rhs = args.rhs;
-  MatmulTile<T> part(args, block, GEMM_TILE);
-  u64 first_column = part.column_tile * GEMM_TILE;
-  u32 columns = least<u64>(GEMM_TILE, args.n - first_column);
-  const T *right = part.rhs + first_column * rhs.column_stride;
+  u64 split = block;
+  MatmulTile<T> part(args, divmod(split, args.blocks_per_split), ROWS);
+  u64 first_column = part.column_tile * COLUMNS, k = split * args.k_per_split;
+  u32 columns = least<u64>(COLUMNS, args.n - first_column);
+  u32 depth = least<u32>(args.k_per_split, args.k - k);
+  const T *left = part.lhs + k * lhs.column_stride;
+  const T *right = part.rhs + k * rhs.row_stride + first_column * rhs.column_stride;
 
-  BlockGemm<T, GEMM_TILE, GEMM_TILE> product;
-  product.run(
-      stager<T, ALIGNED, TRANSPOSE_LHS>(part.lhs, part.rows, lhs.row_stride, lhs.column_stride,
-                                        args.k),
-      stager<T, ALIGNED, TRANSPOSE_RHS>(right, columns, rhs.column_stride, rhs.row_stride, args.k),
-      args.k);
+  using Product = BlockGemm<T, ROWS, COLUMNS>;
+  SHARED typename Product::Shared shared;
+  Product product;
+  product.run(shared,
+              stager<T, ROWS, ALIGNED, TRANSPOSE_LHS>(left, part.rows, lhs.row_stride,
+                                                      lhs.column_stride, depth),
+              stager<T, COLUMNS, ALIGNED, TRANSPOSE_RHS>(right, columns, rhs.column_stride,
+                                                         rhs.row_stride, depth),
+              (depth + SLICE<T> - 1) / SLICE<T>);
 
-  auto store_as = [&](auto type) {
-    using Out = decltype(type);
-    product.for_each(part.rows, columns, [&](u32 row) {
-      Out *line =
-          typed<Out>(args.dst.data) + part.dst_offset + row * args.dst.row_stride + first_column;
-      return [=](u32 column, Wide<T> sum) { line[column] = narrow<Out>(sum); };
-    });
-  };
-  if (is_half<T> && args.unrounded)
-    store_as(Wide<T>());
-  else
-    store_as(T());
+  u32 column = Product::quad_column(), count = columns - least(column, columns);
+  u64 start = split * args.split_stride + part.dst_offset + first_column + column;
+  product.for_each_quads(shared.sums, part.rows, [&](u32 first_row, const auto &sums) {
+    auto store_as = [&](auto type) {
+      UNROLL
+      for (u32 i = 0; i < Product::ROWS_AT_ONCE; i++)
+        if (u32 row = first_row + i * Product::ROW_STEP; row < part.rows)
+          store_quad(typed<decltype(type)>(args.dst.data) + start + row * args.dst.row_stride, count,
+                     [&](u32 j) { return sums[i * QUAD + j]; });
+    };
+    if (is_half<T> && args.unrounded)
+      store_as(Wide<T>());
+    else
+      store_as(T());
+  });
+}
+
+template <Gemm FORM, class T> DEVICE void gemm_64x64(const MatmulArgs &args, u64 block) {
+  gemm<FORM, T, 64, 64>(args, block);
+}
+
+template <Gemm FORM, class T> DEVICE void gemm_128x128(const MatmulArgs &args, u64 block) {
+  gemm<FORM, T, 128, 128>(args, block);
+}
+
+template <WideGemm FORM, class T> DEVICE void gemm_128x256(const MatmulArgs &args, u64 block) {
+  gemm<Gemm(FORM), T, 128, 256>(args, block);
 }

@@ -2,7 +2,7 @@
 // has, and the tiled form. Without routing, slot i is row i and there is one expert.
 
 #include "index/ids.h"
-#include "matmul/block_gemm.h"
+#include "matmul/stagers.h"
 #include "prelude/float_type.h"
 
 struct Slot {
@@ -73,12 +73,12 @@ template <class F> DEVICE u32 partition_point(u32 count, F is_before) {
 
 // A block takes a tile of one expert's rows and columns, and one split of the depth.
 // `weights(row, count, k, depth)` gives the stager for `count` rows of weights, from depth k.
-template <class T, u32 ROWS, bool ALIGNED, class F>
+template <class T, u32 ROWS, u32 COLUMNS, bool ALIGNED, class Order, class F>
 DEVICE void grouped_gemm(const GroupedMatmulArgs &args, u64 block, F weights) {
   const Routing &routing = args.routing;
   u32 tile = divmod(block, args.row_tiles),
-      first_column = divmod(block, args.column_tiles) * GEMM_TILE;
-  u32 columns = least(GEMM_TILE, args.n - first_column), split = block;
+      first_column = divmod(block, args.column_tiles) * COLUMNS;
+  u32 columns = least(COLUMNS, args.n - first_column), split = block;
   u32 k = split * args.k_per_split, depth = least(args.k_per_split, args.k - k);
   u32 expert = 0, first = tile * ROWS, end = args.m;
   if (routing.experts) {
@@ -93,32 +93,46 @@ DEVICE void grouped_gemm(const GroupedMatmulArgs &args, u64 block, F weights) {
       return;
   }
 
-  // Where each row of the tile comes from and goes to.
-  SHARED u32 inputs[ROWS], outputs[ROWS];
-  SHARED f32 factors[ROWS];
-  if (u32 row = thread_index(); row < ROWS) {
+  auto slot_at = [&](u32 row) {
     u32 rank = least(first + row, end - 1);
-    Slot slot(routing, routing.experts ? typed<u32>(routing.order)[rank] : rank);
-    inputs[row] = slot.input;
-    outputs[row] = slot.valid ? slot.output : ~0u;
-    factors[row] = slot.factor(routing) * (args.scales ? typed<f32>(args.scales)[slot.input] : 1);
-  }
+    return Slot(routing, routing.experts ? typed<u32>(routing.order)[rank] : rank);
+  };
+  auto line = [&](u32 row) { return typed<T>(args.src) + u64(slot_at(row).input) * args.k + k; };
+  using Product = BlockGemm<T, ROWS, COLUMNS>;
+  SHARED union {
+    typename Product::Shared product;
+    struct {
+      typename Product::Sums sums;
+      u32 outputs[ROWS];
+      f32 factors[ROWS];
+    } result;
+  } shared;
+  // Where a row of the tile goes, which is in flight meanwhile.
+  Slot own = slot_at(thread_index() % ROWS);
+  f32 factor = own.factor(routing), scale = args.scales ? typed<f32>(args.scales)[own.input] : 1;
+  Product product;
+  product.run(shared.product, LineStager<T, ROWS, ALIGNED, Order>(line, 1, depth),
+              weights(expert * args.n + first_column, columns, k, depth),
+              (depth + SLICE<T> - 1) / SLICE<T>);
+
   barrier();
-  auto line = [&](u32 row) { return typed<T>(args.src) + u64(inputs[row % ROWS]) * args.k + k; };
-  BlockGemm<T, ROWS, GEMM_TILE> product;
-  product.run(LineStager<T, ROWS, ALIGNED>(line, 1, depth),
-              weights(expert * args.n + first_column, columns, k, depth), depth);
+  if (u32 row = thread_index(); row < ROWS) {
+    shared.result.outputs[row] = own.valid && first + row < end ? own.output : ~0u;
+    shared.result.factors[row] = factor * scale;
+  }
   f32 without_gain = 1 / args.planes.gain;
-  with_float_type(args.dst_type, [&](auto type) {
-    using Out = decltype(type);
-    product.for_each(end - first, columns, [&](u32 row) {
-      u32 output = outputs[row];
-      f32 factor = factors[row];
-      Out *dst = typed<Out>(args.dst) + (u64(split) * args.m + output) * args.n + first_column;
-      return [=](u32 column, f32 sum) {
+  u32 column = Product::quad_column(), count = columns - least(column, columns);
+  product.for_each_quads(shared.result.sums, end - first, [&](u32 row, const auto &sums) {
+    with_float_type(args.dst_type, [&](auto type) {
+      UNROLL
+      for (u32 i = 0; i < Product::ROWS_AT_ONCE; i++) {
+        u32 output = shared.result.outputs[row + i * Product::ROW_STEP];
+        f32 factor = shared.result.factors[row + i * Product::ROW_STEP];
+        u64 at = (u64(split) * args.m + output) * args.n + first_column + column;
         if (output != ~0u)
-          dst[column] = narrow<Out>(sum * without_gain * factor);
-      };
+          store_quad(typed<decltype(type)>(args.dst) + at, count,
+                     [&](u32 j) { return sums[i * QUAD + j] * without_gain * factor; });
+      }
     });
   });
 }

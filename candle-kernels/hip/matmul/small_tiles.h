@@ -5,7 +5,7 @@
 // `Weights` reads and decodes them, as `FloatWeights` shows. A piece of weights has RUNS runs
 // of 16.
 
-#include "matmul/block_gemm.h"
+#include "matmul/wave_gemm.h"
 #include "prelude/load_once.h"
 
 // A line of weights: its matrix, and its first unit there.
@@ -231,6 +231,23 @@ template <class T, u32 ROWS, class Weights> struct StagedTiles : SmallTiles<T, R
     }
   }
 
+  DEVICE void multiply_slice(const T *rows, const T *columns) {
+    UNROLL_BY(2)
+    for (u32 k = 0; k < SLICE<T>; k += Tile<T>::DEPTH) {
+      typename Tile<T>::Right rights[Base::ACROSS];
+      UNROLL
+      for (u32 j = 0; j < Base::ACROSS; j++)
+        rights[j] = Tile<T>::load_right(columns + j * TILE * PITCH + k, PITCH);
+      UNROLL
+      for (u32 i = 0; i < Base::DOWN; i++) {
+        auto left = Tile<T>::load_left(rows + i * TILE * PITCH + k, PITCH);
+        UNROLL
+        for (u32 j = 0; j < Base::ACROSS; j++)
+          Tile<T>::multiply_add(this->sums[i][j], left, rights[j]);
+      }
+    }
+  }
+
   DEVICE void finish(Shared &shared) {
     T *left = shared.slices.left, *right = shared.slices.right;
     u32 own = thread_index() / WAVE * SLICE<T>;
@@ -239,7 +256,7 @@ template <class T, u32 ROWS, class Weights> struct StagedTiles : SmallTiles<T, R
       place(left, right, k);
       barrier();
       fetch(k + DEEP);
-      multiply_slice<T>(this->sums, left + own, right + own, PITCH);
+      multiply_slice(left + own, right + own);
       barrier();
     }
     this->template leave_sums<false>(shared.sums);

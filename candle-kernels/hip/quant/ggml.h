@@ -40,10 +40,12 @@ DEVICE Bytes spread(u32 bits) {
   return Bytes::of([&](u32 i) { return (bits >> 4 * i & 15) * 0x00204081 & 0x01010101; });
 }
 
-template <u32 RUNS_IN_UNIT, u32 SPREAD, bool WITH_OFFSET = true> struct Layout {
-  static constexpr u32 RUNS = RUNS_IN_UNIT;
+template <u32 WEIGHT_BITS, u32 BLOCK_WEIGHTS, u32 RUNS_APART> struct Layout {
+  static constexpr u32 BITS = WEIGHT_BITS, SPREAD = RUNS_APART;
+  static constexpr u32 RUNS = BITS == 8 ? 1 : BITS < 4 ? 4 : 2;
+  static constexpr u32 BLOCK_UNITS = BLOCK_WEIGHTS / (RUNS * RUN);
   // Without an offset the bytes are signed. With one they are from 0 to 63.
-  static constexpr bool OFFSET = WITH_OFFSET;
+  static constexpr bool OFFSET = BITS < 8;
   static DEVICE u32 run_of(u32 unit, u32 r) {
     return (unit / SPREAD * RUNS + r) * SPREAD + unit % SPREAD;
   }
@@ -52,7 +54,7 @@ template <u32 RUNS_IN_UNIT, u32 SPREAD, bool WITH_OFFSET = true> struct Layout {
 };
 
 // Blocks of 32, with four or five bits a weight and perhaps a minimum.
-template <bool FIFTH_BIT, bool MINIMUM> struct SmallBlock : Layout<2, 1> {
+template <bool FIFTH_BIT, bool MINIMUM> struct SmallBlock : Layout<4 + FIFTH_BIT, 32, 1> {
   Bytes low;
   u32 high, factors;
 
@@ -70,7 +72,7 @@ template <bool FIFTH_BIT, bool MINIMUM> struct SmallBlock : Layout<2, 1> {
 };
 
 // A byte a weight, and one scale for UNITS units.
-template <class Scale, u32 PLANE, u32 UNITS> struct ByteBlock : Layout<1, 1, false> {
+template <class Scale, u32 PLANE, u32 UNITS> struct ByteBlock : Layout<8, UNITS * RUN, 1> {
   Bytes bytes;
   Scale scale;
 
@@ -83,7 +85,7 @@ template <class Scale, u32 PLANE, u32 UNITS> struct ByteBlock : Layout<1, 1, fal
 };
 
 // Blocks of 256 with four or five bits a weight, and a six-bit scale and minimum for each 32.
-template <bool FIFTH_BIT> struct GroupedBlock : Layout<2, 2> {
+template <bool FIFTH_BIT> struct GroupedBlock : Layout<4 + FIFTH_BIT, 256, 2> {
   Bytes low, high, head;
 
   template <class P> DEVICE void load(const P &planes, u32 unit) {
@@ -116,7 +118,7 @@ template <> struct Unit<Quantized::Q4K> : GroupedBlock<false> {};
 template <> struct Unit<Quantized::Q5K> : GroupedBlock<true> {};
 
 // Each run has a byte, with its scale and minimum in the two halves.
-template <> struct Unit<Quantized::Q2K> : Layout<4, 2> {
+template <> struct Unit<Quantized::Q2K> : Layout<2, 256, 2> {
   Bytes low;
   u64 scales;
   u32 factors;
@@ -135,7 +137,7 @@ template <> struct Unit<Quantized::Q2K> : Layout<4, 2> {
 };
 
 // Each run has a six-bit scale: low halves in two words, and high bits in a third.
-template <> struct Unit<Quantized::Q3K> : Layout<4, 2> {
+template <> struct Unit<Quantized::Q3K> : Layout<3, 256, 2> {
   Bytes low, high;
   u32 scales[3];
   f16 factor;
@@ -160,7 +162,7 @@ template <> struct Unit<Quantized::Q3K> : Layout<4, 2> {
 };
 
 // Each run has a signed byte for a scale.
-template <> struct Unit<Quantized::Q6K> : Layout<2, 4> {
+template <> struct Unit<Quantized::Q6K> : Layout<6, 256, 4> {
   Bytes low, high;
   u64 scales;
   f16 factor;

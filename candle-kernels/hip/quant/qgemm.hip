@@ -1,42 +1,96 @@
 // GEMM with quantized weights, which become f16 on their way to shared memory.
 // CUDA counterparts: mmq_gguf/ and moe/moe_wmma_gguf.cu.
 
+#define WAVES_PER_SIMD 2
 #include "matmul/grouped.h"
 #include "quant/ggml.h"
 
-// A thread takes one run of one row of weights.
-template <class U> struct WeightStager {
-  static_assert(SLICE<f16> == 2 * RUN && BLOCK == 2 * GEMM_TILE);
+// Two threads share a row of weights, and take its units in turn. Each gives a slice one run. They
+// fetch 256 weights at a time, which for most formats is a cache line, where registers allow it.
+template <class U, u32 LINES> struct WeightStager {
+  static_assert(SLICE<f16> == 2 * RUN);
+  static constexpr u32 STEP = BLOCK / 2, COUNT = LINES / STEP;
+#ifdef LAB_PERIOD
+  static constexpr u32 PERIOD = LAB_PERIOD;
+#else
+  static constexpr u32 PERIOD = U::RUNS == 1 || (COUNT > 1 && U::BITS > 4) ? 4 : 8;
+#endif
+  static constexpr u32 UNITS = PERIOD / U::RUNS;
   const Planes &planes;
-  u32 first_run, run = 0;
-  U unit = {};
+  u32 first_units[COUNT], last_unit;
+  U held[COUNT][UNITS];
 
-  DEVICE void fetch(u32 k) {
-    run = first_run + k / RUN;
-    unit.load(planes, U::unit_of(run));
+  static DEVICE u32 line(u32 i) { return thread_index() / 2 + i * STEP; }
+  static DEVICE u32 side() { return thread_index() % 2; }
+
+  // Where a unit's runs are neighbours, they go to two slices.
+  static constexpr bool IS_CROSSED = U::SPREAD == 1 && U::RUNS == 2;
+  static DEVICE u32 run_at(u32 slice, u32 side) {
+    return IS_CROSSED ? slice / 2 * 4 + side * 2 + slice % 2 : slice * 2 + side;
+  }
+  static DEVICE u32 depth_vector(u32 slice, u32 vector) {
+    return run_at(slice, vector / 2) * 2 + vector % 2;
   }
 
-  DEVICE void place(f16 *slice) const {
-    auto halves = as_halves<U>(unit.run(U::unit_of(run), U::place_of(run)), planes.gain);
-    f16 *to = slice + thread_index() / 2 * SLICE_PITCH<f16> + thread_index() % 2 * RUN;
-    halves[0].store(to), halves[1].store(to + RUN / 2);
+  DEVICE WeightStager(const Planes &planes, u32 first_row, u32 count, u32 k, u32 depth, u32 pitch)
+      : planes(planes), last_unit(depth / (U::RUNS * RUN) - 1) {
+    UNROLL
+    for (u32 i = 0; i < COUNT; i++)
+      first_units[i] = (first_row + least(line(i), count - 1)) * (pitch / (U::RUNS * RUN)) +
+                       k / (U::RUNS * RUN);
+  }
+
+  DEVICE void fetch(u32 slice) {
+    // Whole blocks tell the compiler which of the units' fields are the same.
+    constexpr u32 WHOLE = least(U::BLOCK_UNITS, 2 * UNITS);
+    UNROLL
+    for (u32 i = 0; i < COUNT; i++) {
+      UNROLL
+      for (u32 j = 0; j < UNITS; j++) {
+        u32 own = 2 * j + side(), block = least((slice / U::RUNS * 2 + own) / WHOLE, last_unit / WHOLE);
+        held[i][j].load(planes, (first_units[i] / WHOLE + block) * WHOLE + own % WHOLE);
+      }
+    }
+  }
+
+  // The activations are zero past the depth.
+  DEVICE void place(Slice<f16, LINES> &to, u32 slice, u32 held_at) const {
+    u32 run = run_at(held_at, 0), unit = U::unit_of(run);
+    UNROLL
+    for (u32 i = 0; i < COUNT; i++) {
+      u32 in_block = (slice - held_at) / U::RUNS * 2 + unit + side();
+      auto halves = as_halves<U>(held[i][unit / 2].run(in_block, U::place_of(run)), planes.gain);
+      to.at(line(i), 2 * side()) = halves[0];
+      to.at(line(i), 2 * side() + 1) = halves[1];
+    }
   }
 };
 
-template <Quantized FORMAT, u32 ROWS> DEVICE void qgemm(const GroupedMatmulArgs &args, u64 block) {
-  grouped_gemm<f16, ROWS, true>(args, block, [&](u32 first_row, u32 count, u32 k, u32) {
-    u32 row = first_row + least(thread_index() / 2, count - 1);
-    return WeightStager<Unit<FORMAT>>{args.planes,
-                                      row * (args.k / RUN) + k / RUN + thread_index() % 2};
-  });
+template <Quantized FORMAT, u32 ROWS, u32 COLUMNS>
+DEVICE void qgemm(const GroupedMatmulArgs &args, u64 block) {
+  using Stager = WeightStager<Unit<FORMAT>, COLUMNS>;
+  auto weights = [&](u32 first_row, u32 count, u32 k, u32 depth) {
+    return Stager(args.planes, first_row, count, k, depth, args.k);
+  };
+  grouped_gemm<f16, ROWS, COLUMNS, true, Stager>(args, block, weights);
 }
 
 template <Quantized FORMAT, class>
-DEVICE void qgemm_short(const GroupedMatmulArgs &args, u64 block) {
-  qgemm<FORMAT, GEMM_SHORT_TILE>(args, block);
+DEVICE void qgemm_32x128(const GroupedMatmulArgs &args, u64 block) {
+  qgemm<FORMAT, 32, 128>(args, block);
 }
 
 template <Quantized FORMAT, class>
-DEVICE void qgemm_tall(const GroupedMatmulArgs &args, u64 block) {
-  qgemm<FORMAT, GEMM_TILE>(args, block);
+DEVICE void qgemm_64x128(const GroupedMatmulArgs &args, u64 block) {
+  qgemm<FORMAT, 64, 128>(args, block);
+}
+
+template <Quantized FORMAT, class>
+DEVICE void qgemm_128x128(const GroupedMatmulArgs &args, u64 block) {
+  qgemm<FORMAT, 128, 128>(args, block);
+}
+
+template <Quantized FORMAT, class>
+DEVICE void qgemm_128x256(const GroupedMatmulArgs &args, u64 block) {
+  qgemm<FORMAT, 128, 256>(args, block);
 }

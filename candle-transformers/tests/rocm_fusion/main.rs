@@ -5,6 +5,7 @@ extern crate candle as candle_core;
 mod bits;
 mod generated;
 mod growing;
+mod images;
 mod models;
 mod patterns;
 mod pending;

@@ -1,6 +1,6 @@
 //! Convolutions, pooling and upsampling.
 
-use super::{Address, FastDivmod, FastDivmod64};
+use super::{Address, Expr, FastDivmod, FastDivmod64};
 
 shared! {
     /// Pixels per thread in the convolution kernels, and output channels in the wide one.
@@ -8,6 +8,12 @@ shared! {
     const CONV_CHANNELS_PER_THREAD = 4;
     /// Planes per thread in pooling and upsampling.
     const RESAMPLE_PLANES_PER_THREAD = 4;
+    /// The pixels of an implicit GEMM's tile, and the most that they and their halo may be.
+    const CONV_TILE_PIXELS = 256;
+    const CONV_HALO_PIXELS = 512;
+    /// The outputs of one column that a thread of `depthwise` takes.
+    const DEPTHWISE_ROWS = 8;
+    const MAX_CONV_EPILOGUE_ARGS = 5;
     ---
     /// A sliding window along one spatial dimension.
     struct ConvWindow {
@@ -36,6 +42,86 @@ shared! {
         src_strides: [u64; 4],
         /// Group, output channel, input channel, row, column.
         weight_strides: [u64; 5],
+    }
+
+    /// An input of an epilogue. Its strides are along the images, the channels and the pixels.
+    struct ConvEpilogueArg { data: Address, dtype: u32, has_quads: u32, strides: [u32; 3], }
+
+    /// A contiguous result. The sums are rounded to `dtype`, and are the epilogue's first input.
+    struct ConvOutput {
+        dst: Address,
+        dtype: u32,
+        dst_type: u32,
+        channels: u32,
+        pixels: u32,
+        epilogue: Expr,
+        args: [ConvEpilogueArg; 5],
+    }
+
+    struct ImplicitConvArgs {
+        src: Address,
+        /// As (phase, output channel, depth), with `weight_pitch` elements in a row.
+        weights: Address,
+        src_strides: [u32; 4],
+        height: ConvWindow,
+        width: ConvWindow,
+        transposed: u32,
+        /// Channels per group.
+        in_channels: u32,
+        out_channels: u32,
+        weight_pitch: u32,
+        /// Over all the images.
+        strip_pixels: u32,
+        /// What one tap's input channels take of the depth.
+        channel_vectors: FastDivmod,
+        /// What the blocks are numbered by, from the fastest. The groups follow.
+        channel_tiles: FastDivmod,
+        phases: FastDivmod,
+        pixel_tiles: FastDivmod,
+        strips: FastDivmod,
+        /// One image's part of a strip, without its halo and with it.
+        strip_width: FastDivmod,
+        strip_rows: FastDivmod,
+        halo_width: FastDivmod,
+        halo_rows: FastDivmod,
+        output: ConvOutput,
+    }
+
+    /// Writes the weights of `conv`. `strides` are as in `ConvolveArgs`.
+    struct ConvWeightsArgs {
+        src: Address,
+        strides: [u32; 5],
+        row_vectors: FastDivmod,
+        out_channels: FastDivmod,
+        groups: FastDivmod,
+        conv: ImplicitConvArgs,
+    }
+
+    /// A strip is `DEPTHWISE_ROWS` rows. A plane is one channel of one image of the output.
+    struct DepthwiseArgs {
+        src: Address,
+        weights: Address,
+        src_strides: [u32; 4],
+        height: ConvWindow,
+        width: ConvWindow,
+        total_planes: u32,
+        /// That a block takes, and the elements between them in shared memory.
+        planes: u32,
+        plane_pitch: u32,
+        /// The columns of all the strips that a block stages.
+        staged_strips_in_all: u32,
+        taps: FastDivmod,
+        channels: FastDivmod,
+        /// Output channels for each input channel.
+        multiplier: FastDivmod,
+        column_tiles: FastDivmod,
+        row_tiles: FastDivmod,
+        /// Of a tile's outputs in one plane, and of its inputs.
+        columns: FastDivmod,
+        strips: FastDivmod,
+        staged_columns: FastDivmod,
+        staged_strips: FastDivmod,
+        output: ConvOutput,
     }
 
     /// Moves between an image and its (batch, channel, tap row, tap column, pixel) patches.

@@ -7,10 +7,10 @@ shared! {
     const GEMV_DOT_COLUMNS = 4;
     /// The most output columns that a thread takes in `gemv_axpy`.
     const GEMV_AXPY_COLUMNS = 4;
-    /// Rows and columns of the output that a block of `gemm` takes.
-    const GEMM_TILE = 128;
-    /// Rows of a tile for stored weights where there are too few for `GEMM_TILE`.
-    const GEMM_SHORT_TILE = 32;
+    /// The depth that a tiled kernel takes at a time, in vectors.
+    const SLICE_VECTORS = 4;
+    /// Neighbouring columns of its result, which one thread finishes.
+    const QUAD = 4;
     /// Lines of weights that a block of `gemm_small` takes, and the most rows.
     const GEMM_SMALL_TILE = 32;
     /// Output columns that a group of threads takes, in `qgemv` and in the experts' GEMV.
@@ -42,6 +42,10 @@ shared! {
         column_tiles: FastDivmod64,
         row_tiles: FastDivmod64,
         inner_batch: FastDivmod64,
+        /// In `gemm`, each split of k has a `dst` of its own, this many elements after the last.
+        split_stride: u64,
+        blocks_per_split: FastDivmod64,
+        k_per_split: u32,
     }
 
     /// Which expert each slot of a mixture uses. Any of the arrays may be null.

@@ -1,11 +1,14 @@
 //! Reductions, softmax and norms.
 
-use super::{Address, FastDivmod64};
+use super::{Address, ExprArgs, FastDivmod, FastDivmod64};
 
 shared! {
     /// Vectors of its row that a thread keeps in registers, and elements when unaligned.
     const NORMALIZE_VECTORS_PER_THREAD = 4;
     const NORMALIZE_ELEMENTS_PER_THREAD = 16;
+    /// In a long norm: the elements that a thread sums at a time, and the vectors that it scales.
+    const MOMENTS_PER_THREAD = 32;
+    const SCALED_VECTORS_PER_THREAD = 4;
     ---
     /// Reduces (outer, length, inner) over `length`, in `splits` runs of `chunk`.
     struct ReduceArgs {
@@ -43,4 +46,23 @@ shared! {
         lanes_shift: u32,
         epsilon: f32,
     }
+
+    /// `squares` adds up the squared distances from the mean.
+    struct Moments { count: f32, mean: f32, squares: f32, }
+
+    struct RowScale { mean: f32, factor: f32, }
+
+    /// For contiguous rows. With several splits, `parts` has the `Moments` of each.
+    struct MomentsArgs {
+        src: Address,
+        parts: Address,
+        scales: Address,
+        length: u32,
+        /// If it is zero, the mean is taken to be.
+        centres: u32,
+        epsilon: f32,
+        splits: FastDivmod,
+    }
+
+    struct ScaleRowsArgs { scales: Address, length: FastDivmod, pass: ExprArgs, }
 }

@@ -3,6 +3,7 @@
 //! A [`Tape`] records ops, and cuts them into stretches. [`Plan::compile`] turns a stretch into
 //! steps, and the plan then serves every stretch that has the same key and passes its guards.
 
+mod epilogues;
 mod graph;
 mod horizontal;
 mod linears;

@@ -4,7 +4,7 @@ use super::graph::{Graph, Miss, Value};
 use super::schedule::schedule;
 use super::shortcuts::{self, Shortcut};
 use super::stretch::Key;
-use super::{patterns, pointwise};
+use super::{epilogues, patterns, pointwise};
 use crate::arch::Target;
 use crate::codegen::BoundKernels;
 use crate::ir::{trace, Bindings, Guards, Op, Size, Symbol, View};
@@ -51,6 +51,7 @@ impl Plan {
             // Expressions take any elementwise ops, so the patterns have theirs first.
             patterns::rewrite(&mut graph);
             for at in graph.places() {
+                epilogues::apply(&mut graph, at);
                 while pointwise::apply(&mut graph, at).is_some() {}
             }
             let (mut steps, batches) = schedule(&mut graph);

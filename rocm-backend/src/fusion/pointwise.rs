@@ -2,7 +2,7 @@
 
 use super::graph::{fused, Graph, Op, View};
 use crate::ir::alias::{destinations, seen_through};
-use crate::ir::Kind;
+use crate::ir::{Expr, Kind};
 use crate::lower::suits_pointwise;
 
 pub fn apply(graph: &mut Graph, at: usize) -> Option<()> {
@@ -35,7 +35,7 @@ fn one_copy(first: &Op, between: &View, second: &Op) -> Option<Op> {
 
 fn one_expr(graph: &Graph, source: &Op, input: usize, op: &Op) -> Option<Op> {
     let (expr, view) = (
-        source.as_expr()?.feeding(op.as_expr()?, input)?,
+        source.as_expr()?.feeding(op.as_expr()?, input, Expr::<usize>::MAX_INPUTS)?,
         &op.inputs[input],
     );
     let output = match op.kind {

@@ -62,7 +62,6 @@ fn may_be_absorbed(kind: &Kind) -> bool {
             | Sample(_)
             | Index { .. }
             | Dequantize(_)
-            | Conv(_)
             | Resample(_)
             | Random { .. }
     )

@@ -35,6 +35,9 @@ impl<N: Copy> Expr<N> {
     pub(crate) const MAX_STEPS: usize = MAX_STEPS;
     pub(crate) const MAX_INPUTS: usize = MAX_INPUTS;
 
+    /// After a convolution, which has a batch norm's three as well as a bias and a residual.
+    pub(crate) const MAX_CONV_INPUTS: usize = 6;
+
     /// Gives its one input.
     pub(crate) const IDENTITY: Self = Self {
         length: 0,
@@ -49,6 +52,11 @@ impl<N: Copy> Expr<N> {
         let takes_input =
             |(action, _): &&_| matches!(action, Action::Binary(_) | Action::Swapped(_));
         1 + self.steps().iter().filter(takes_input).count()
+    }
+
+    /// The type of its result, given that of its first input.
+    pub(crate) fn result(&self, first: DType) -> DType {
+        self.steps().last().map_or(first, |step| step.1)
     }
 
     pub(crate) fn map<M: Copy>(&self, convert: &mut impl FnMut(N) -> M) -> Expr<M> {
@@ -76,23 +84,34 @@ impl<N: Size> Expr<N> {
             (is_cheap || matches!(op, Exp | Gelu | GeluErf | Sigmoid | Silu | Tanh))
                 .then_some(())?;
         }
-        Self::IDENTITY.followed_by(&[(action, dtype)])
+        Self::IDENTITY.followed_by(&[(action, dtype)], MAX_INPUTS)
     }
 
-    fn followed_by(mut self, steps: &[(Action<N>, DType)]) -> Option<Self> {
+    fn followed_by(mut self, steps: &[(Action<N>, DType)], max_inputs: usize) -> Option<Self> {
         let free = &mut self.steps[self.length.into()..];
         free.get_mut(..steps.len())?.copy_from_slice(steps);
         self.length += steps.len() as u8;
-        (self.input_count() <= MAX_INPUTS).then_some(self)
+        (self.input_count() <= max_inputs).then_some(self)
+    }
+
+    /// Expressions of at most `MAX_INPUTS` inputs, each of which starts from the last one's result.
+    pub(crate) fn parts(&self) -> impl Iterator<Item = Self> + '_ {
+        let mut rest = self.steps();
+        std::iter::from_fn(move || {
+            let part = |length| Self::IDENTITY.followed_by(&rest[..length], MAX_INPUTS);
+            let longest = (1..=rest.len()).rev().find_map(part)?;
+            rest = &rest[longest.length.into()..];
+            Some(longest)
+        })
     }
 
     /// This expression's result stands for `next`'s input number `input`.
-    pub(crate) fn feeding(self, mut next: Self, input: usize) -> Option<Self> {
+    pub(crate) fn feeding(self, mut next: Self, input: usize, max_inputs: usize) -> Option<Self> {
         match (input, next.steps[0].0) {
             (0, _) => {}
             (1, Action::Binary(op)) => next.steps[0].0 = Action::Swapped(op),
             _ => return None,
         }
-        self.followed_by(next.steps())
+        self.followed_by(next.steps(), max_inputs)
     }
 }

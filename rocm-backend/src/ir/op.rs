@@ -65,6 +65,9 @@ pub enum Kind<N = usize> {
     Reduce(Reduction),
     /// Over the last dimension, with an `f32` epsilon. The norms' scale and bias may follow the input.
     Normalize(Normalize, Scalar<N>),
+    /// An RMS or layer norm with no weights, in f32 whatever the type of its rows, as the first input
+    /// of an expression. Many blocks share each row. Made by fusion alone.
+    LongNorm(Normalize, Scalar<N>, Expr<N>),
     /// Inputs: four-dimensional heads, then cosines and sines with the last dimension halved.
     /// Each head of the output is contiguous.
     Rope(Rope),
@@ -97,6 +100,9 @@ pub enum Kind<N = usize> {
     Attention(Attention<N>, OptionalInputs),
     /// Inputs: (batch, channel, row, column) images, then weights in Candle's order.
     Conv(Conv<N>),
+    /// The same, as the first input of an expression. Its others follow the weights, each as
+    /// (batch, channel, pixel). Made by fusion alone.
+    ConvEpilogue(Conv<N>, Expr<N>),
     /// Over the last two of four dimensions.
     Resample(Resampling<N>),
     /// A position in a row of f32 logits, or `u32::MAX` if their softmax is not a distribution.
@@ -126,6 +132,7 @@ impl<N: Copy> Kind<N> {
             Self::Select => Kind::Select,
             Self::Reduce(op) => Kind::Reduce(op),
             Self::Normalize(op, epsilon) => Kind::Normalize(op, epsilon.map(f)),
+            Self::LongNorm(op, epsilon, ref expr) => Kind::LongNorm(op, epsilon.map(f), expr.map(f)),
             Self::Rope(style) => Kind::Rope(style),
             Self::NormRope(style, epsilon) => Kind::NormRope(style, epsilon.map(f)),
             Self::Index { op, dim } => Kind::Index { op, dim },
@@ -142,6 +149,7 @@ impl<N: Copy> Kind<N> {
             }),
             Self::Attention(attention, has) => Kind::Attention(attention.map(f), has),
             Self::Conv(conv) => Kind::Conv(conv.map(f)),
+            Self::ConvEpilogue(conv, ref expr) => Kind::ConvEpilogue(conv.map(f), expr.map(f)),
             Self::Resample(op) => Kind::Resample(op.map(f)),
             Self::Random {
                 op,

@@ -11,6 +11,7 @@ mod dequantize;
 mod elementwise;
 mod indexing;
 mod launcher;
+mod long_norm;
 mod matmul;
 mod multi_tensor;
 mod normalize;

@@ -44,24 +44,30 @@ pub fn encode(expr: &Expr) -> Program {
     program
 }
 
+/// The arguments of a pass, and whether it can take vectors.
+pub fn pass_of(expr: &Expr, inputs: &[View], dst: &View) -> (ExprArgs, bool) {
+    let width = EXPR_VECTOR_SIZE as usize;
+    let is_vectorized = dst.count().is_multiple_of(width)
+        && vectors_of(dst, width) == Some(Vectors::Whole)
+        && inputs.iter().all(|view| vectors_of(view, width).is_some());
+    let mut args = ExprArgs {
+        count: dst.count() as u32,
+        input_count: inputs.len() as u32,
+        dst_type: dst.dtype as u32,
+        dst: StridedIter::new([dst]).operand(0),
+        expr: encode(expr),
+        ..ExprArgs::default()
+    };
+    for (index, input) in inputs.iter().enumerate() {
+        args.input_types[index] = input.dtype as u32;
+        args.inputs[index] = StridedIter::new([input]).operand(0);
+    }
+    (args, is_vectorized)
+}
+
 impl Launcher<'_> {
     pub(super) fn pointwise(&mut self, expr: &Expr, inputs: &[View], dst: &View) -> Result<()> {
-        let width = EXPR_VECTOR_SIZE as usize;
-        let is_vectorized = dst.count().is_multiple_of(width)
-            && vectors_of(dst, width) == Some(Vectors::Whole)
-            && inputs.iter().all(|view| vectors_of(view, width).is_some());
-        let mut args = ExprArgs {
-            count: dst.count() as u32,
-            input_count: inputs.len() as u32,
-            dst_type: dst.dtype as u32,
-            dst: StridedIter::new([dst]).operand(0),
-            expr: encode(expr),
-            ..ExprArgs::default()
-        };
-        for (index, input) in inputs.iter().enumerate() {
-            args.input_types[index] = input.dtype as u32;
-            args.inputs[index] = StridedIter::new([input]).operand(0);
-        }
+        let (args, is_vectorized) = pass_of(expr, inputs, dst);
         let (form, share) = match is_vectorized {
             true => (
                 table::ExprAccess::Vectorized,

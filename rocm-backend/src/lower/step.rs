@@ -1,12 +1,12 @@
 //! A step of a plan: one op, or several that share a launch.
 
 use super::attention::AttentionChoice;
-use super::conv;
+use super::conv::{ConvChoice, Convolution};
 use super::launcher::{Launcher, Memory, Op, Stream};
 use super::matmul::{LinearLaunch, LinearOutput, MatmulChoice};
 use super::rope_copy::RopeCopyLaunch;
 use super::row_order::RowOrder;
-use crate::arch::{ConvAlgo, Target};
+use crate::arch::Target;
 use crate::error::{Error, Result};
 use crate::ir::{self, Kind, Storage};
 
@@ -44,7 +44,7 @@ enum Algo {
     Fixed,
     Matmul(MatmulChoice),
     Attention(AttentionChoice),
-    Conv(ConvAlgo),
+    Conv(ConvChoice),
     Linears(Vec<LinearLaunch>),
     RopesAndCopies(Box<RopeCopyLaunch>),
 }
@@ -91,8 +91,9 @@ impl BoundStep {
                 | Kind::GroupedMatmul(_)
                 | Kind::GroupedMatmulSum(_),
             ) => Algo::Matmul(MatmulChoice::new(op, target)),
-            (_, Kind::Conv(geometry)) => Algo::Conv(conv::select(geometry, op, target)),
-            _ => Algo::Fixed,
+            _ => Convolution::of(op).map_or(Algo::Fixed, |convolution| {
+                Algo::Conv(ConvChoice::new(&convolution, target))
+            }),
         };
         Self { step, algo }
     }
@@ -105,13 +106,13 @@ impl BoundStep {
             op_name: op.name,
         };
         launcher.scoped(
-            |launcher| match (&mut self.algo, &self.step.group, &op.kind) {
+            |launcher| match (&mut self.algo, &self.step.group) {
                 (Algo::Linears(launches), ..) => launcher.linears(launches, ops),
                 (Algo::Matmul(choice), ..) => launcher.chosen_matmul(choice, op),
                 (Algo::Attention(choice), ..) => launcher.attention(choice, op),
-                (Algo::Conv(algo), _, Kind::Conv(geometry)) => launcher.conv(*algo, geometry, op),
-                (_, &Group::InOrder(order), _) => launcher.in_row_order(order, op),
-                (_, Group::MultiTensor, _) => launcher.multi_tensor(ops),
+                (Algo::Conv(choice), ..) => launcher.conv(choice, op),
+                (_, &Group::InOrder(order)) => launcher.in_row_order(order, op),
+                (_, Group::MultiTensor) => launcher.multi_tensor(ops),
                 (Algo::RopesAndCopies(launch), ..) => launcher.ropes_and_copies(launch, ops),
                 _ => launcher.fixed(op),
             },
@@ -147,6 +148,9 @@ impl Launcher<'_> {
             (Kind::Sample(how), [logits]) => self.sample(how, logits, out),
             (Kind::Normalize(op, epsilon), inputs) => {
                 self.normalize((op, epsilon.to_f32()), inputs, out, None)
+            }
+            (Kind::LongNorm(op, epsilon, expr), inputs) => {
+                self.long_norm((op, epsilon.to_f32()), &expr, inputs, out)
             }
             (Kind::Rope(style) | Kind::NormRope(style, _), _) => self.rope(style, op),
             (Kind::ArgSort { descending }, [src]) => self.arg_sort(descending, src, out),

@@ -212,21 +212,29 @@ proptest! {
     }
 
     #[test]
-    fn a_convolution_keeps_to_its_scratch_memory(
-        (batch, inputs, outputs, side) in (1usize..5, 1usize..700, 1usize..700, 3usize..300),
-        transposed in any::<bool>(),
+    fn a_convolution_keeps_to_its_scratch_memory_and_a_forced_one_launches_its_own_kernel(
+        (batch, inputs, outputs, side) in (1usize..5, 1usize..700, 1usize..700, (2usize..150).prop_map(|n| 2 * n)),
+        (transposed, is_depthwise) in any::<(bool, bool)>(),
         mut target in select(Target::samples()),
         forced in prop::option::of(select(&ConvAlgo::ALL[..])),
     ) {
-        let conv = Conv { stride: [1; 2], padding: [1; 2], dilation: [1; 2], groups: 1, transposed };
+        let (groups, outputs) = if is_depthwise { (inputs, inputs) } else { (1, outputs) };
+        let conv = Conv { stride: [1; 2], padding: [1; 2], dilation: [1; 2], groups, transposed };
         let image = |channels| tensor(DType::F16, &[batch, channels, side, side]);
         let channels = if transposed { [inputs, outputs] } else { [outputs, inputs] };
-        let weights = tensor(DType::F16, &[channels[0], channels[1], 3, 3]);
+        let weights = tensor(DType::F16, &[channels[0], channels[1] / groups, 3, 3]);
         let op = op(Kind::Conv(conv), vec![image(inputs), weights], image(outputs));
         target.tuning.forced.conv = forced;
         let listing = lower(&op, &target, true);
         prop_assert!(listing.peak_scratch <= target.tuning.general.scratch_bytes);
-        prop_assert_eq!(listing.launches == ["conv"], forced == Some(ConvAlgo::Direct));
+        let wanted: &[&str] = match forced {
+            Some(ConvAlgo::Halo) => &["conv_weights", "conv_halo"],
+            Some(ConvAlgo::Gather) => &["conv_weights", "conv_gather"],
+            Some(ConvAlgo::Depthwise) if groups == inputs && !transposed => &["depthwise"],
+            Some(ConvAlgo::Direct) => &["conv"],
+            _ => return Ok(()),
+        };
+        prop_assert_eq!(listing.launches, wanted);
     }
 }
 

@@ -8,7 +8,7 @@ use rocm_backend::{
 
 /// `tolerance` is relative to the largest value.
 #[track_caller]
-fn assert_near(got: Outcome, wanted: &[f64], tolerance: f64, case: impl std::fmt::Debug) {
+pub fn assert_near(got: Outcome, wanted: &[f64], tolerance: f64, case: impl std::fmt::Debug) {
     let bound = tolerance * wanted.iter().fold(0f64, |largest, x| largest.max(x.abs()));
     assert_eq!(got.values.len(), wanted.len());
     for (got, wanted) in got.values.iter().zip(wanted) {
@@ -20,7 +20,7 @@ fn assert_near(got: Outcome, wanted: &[f64], tolerance: f64, case: impl std::fmt
 }
 
 /// With (expert, n, k) weights.
-fn linear([m, n, k]: [usize; 3], expert_of: impl Fn(usize) -> usize) -> Vec<f64> {
+pub fn linear([m, n, k]: [usize; 3], expert_of: impl Fn(usize) -> usize) -> Vec<f64> {
     let dot = |row: usize, line: usize| {
         (0..k)
             .map(|at| number(row * k + at) * number(line * k + at))

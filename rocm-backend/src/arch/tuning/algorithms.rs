@@ -1,5 +1,4 @@
 //! The algorithms that there are to choose from.
-//! Any values here give right results. None was measured on an AMD GPU.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MatmulAlgo {
@@ -36,8 +35,14 @@ pub enum AttentionAlgo {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ConvAlgo {
+    /// An implicit GEMM for a stride of 1, whose taps share their pixels in shared memory.
+    Halo,
+    /// An implicit GEMM that gathers each tap's pixels.
+    Gather,
+    /// One input channel to a group, and 3, 5 or 7 rows of taps.
+    Depthwise,
     /// im2col and a GEMM, or for a transposed convolution a GEMM and col2im.
-    Gemm,
+    Im2col,
     Direct,
 }
 
@@ -67,7 +72,7 @@ impl AttentionAlgo {
 }
 
 impl ConvAlgo {
-    pub const ALL: [Self; 2] = [Self::Gemm, Self::Direct];
+    pub const ALL: [Self; 5] = [Self::Halo, Self::Gather, Self::Depthwise, Self::Im2col, Self::Direct];
 }
 
 /// Algorithms that are chosen for every problem that they support, whatever the thresholds say.
@@ -76,4 +81,8 @@ pub struct Forced {
     pub matmul: Option<MatmulAlgo>,
     pub attention: Option<AttentionAlgo>,
     pub conv: Option<ConvAlgo>,
+    /// For a tiled kernel: a place among its shapes, and the splits of k. Each is cut to the most
+    /// that the problem allows.
+    pub tile: Option<usize>,
+    pub splits: Option<usize>,
 }

@@ -27,8 +27,5 @@ tunables! {
         min_small_m: usize = 2, in 2..=9, tries [2, 3, 5, 9];
         /// Each of its tiles of rows decodes quantized weights again, so more rows take `QGemm`.
         max_small_quantized_m: usize = 64, in 8..=1024, tries [8, 16, 32, 64, 128];
-        /// `QGemm` splits k until it has this many blocks for each compute unit.
-        short_qgemm_blocks_per_compute_unit: usize = 4, in 1..=16, tries [1, 2, 3, 4, 6, 8];
-        tall_qgemm_blocks_per_compute_unit: usize = 2, in 1..=16, tries [1, 2, 3, 4, 6];
     }
 }

@@ -8,6 +8,7 @@ mod blas;
 mod conv;
 mod matmul;
 mod others;
+mod tiles;
 mod tunable;
 
 pub use algorithms::*;
@@ -16,6 +17,7 @@ pub use blas::BlasTuning;
 pub use conv::ConvTuning;
 pub use matmul::MatmulTuning;
 pub use others::{ElementwiseTuning, GeneralTuning};
+pub use tiles::TileTuning;
 pub use tunable::{Tunable, Value};
 
 use super::facts::Arch;
@@ -27,6 +29,7 @@ pub struct Tuning {
     pub blas: BlasTuning,
     pub matmul: MatmulTuning,
     pub attention: AttentionTuning,
+    pub tiles: TileTuning,
     pub conv: ConvTuning,
     pub elementwise: ElementwiseTuning,
     pub general: GeneralTuning,
@@ -40,17 +43,19 @@ impl Tuning {
             blas: BlasTuning::new(arch),
             matmul: MatmulTuning::new(arch),
             attention: AttentionTuning::new(arch),
+            tiles: TileTuning::new(arch),
             conv: ConvTuning::new(arch),
             elementwise: ElementwiseTuning::new(arch),
             general: GeneralTuning::new(arch),
         }
     }
 
-    fn families(&mut self) -> [&mut dyn Family; 6] {
+    fn families(&mut self) -> [&mut dyn Family; 7] {
         [
             &mut self.blas,
             &mut self.matmul,
             &mut self.attention,
+            &mut self.tiles,
             &mut self.conv,
             &mut self.elementwise,
             &mut self.general,

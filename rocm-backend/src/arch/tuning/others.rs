@@ -26,9 +26,10 @@ tunables! {
         reduce_loads: usize = 4, in 1..=32, tries [1, 2, 4, 8, 16];
         /// In a softmax's shorter rows, too many of the elements lie outside the whole vectors.
         min_peeled_vectors: usize = 16, in 4..=4096, tries [4, 16, 64, 256];
-        /// A norm's kernel gives a row to one block, which for longer ones would leave the GPU idle.
-        max_fused_norm_row: usize = 1 << 18, in 1 << 12..=1 << 22,
-            tries [1 << 14, 1 << 16, 1 << 18, 1 << 20];
+        /// A norm's kernel gives a row to one block. One that a model spells out for longer rows, as
+        /// a group norm does, is shared among many.
+        max_fused_norm_row: usize = 1 << 13, in 1 << 12..=1 << 22,
+            tries [1 << 13, 1 << 14, 1 << 16, 1 << 18];
         /// Up to this many ids in a scatter's line, searching it for duplicates is cheaper than
         /// sorting.
         max_searched_ids: usize = 16, in 0..=1024, tries [4, 16, 64, 256];

@@ -2,7 +2,9 @@
 
 use super::decomposed::{affine, before, by_row, reduces, shared_source};
 use crate::fusion::graph::{fused, Graph, Placed, View};
-use crate::ir::{Binary, DType, Kind, Normalize, Reduction, Scalar, Unary};
+use crate::ir::alias::seen_through;
+use crate::ir::{is_pointwise_float, Binary, DType, Expr, Kind, Normalize, Reduction, Scalar, Unary};
+use crate::lower::suits_pointwise;
 use arrayvec::ArrayVec;
 
 /// If the op ends the mean of each row of `rows`, the place of the sum.
@@ -24,11 +26,10 @@ pub fn apply(graph: &mut Graph, at: usize) -> Option<()> {
     let matches = matches!(root.1.kind, Kind::Unary(Unary::Sqrt, _))
         && matches!(square.1.kind, Kind::Unary(Unary::Sqr, _))
         && square.1.inputs[0] == *rows
-        && one == Scalar::constant(1.0)
-        && rows.dims[rows.rank() - 1] <= graph.target.tuning.general.max_fused_norm_row;
+        && one == Scalar::constant(1.0);
     mean_of(graph, mean, &sum.1.inputs[0]).filter(|_| matches)?;
 
-    let mut absorbed: ArrayVec<usize, 8> = [root, shifted, mean, sum, square]
+    let mut absorbed: ArrayVec<usize, 9> = [root, shifted, mean, sum, square]
         .iter()
         .map(|op| op.0)
         .collect();
@@ -43,10 +44,24 @@ pub fn apply(graph: &mut Graph, at: usize) -> Option<()> {
         }
         None => ("rms-norm", Normalize::RmsNorm, rows),
     };
-    let (kind, inputs) = (Kind::Normalize(op, epsilon), vec![rows.clone()]);
+    let (mut kind, mut rows) = (Kind::Normalize(op, epsilon), rows.clone());
+    if rows.dims[rows.rank() - 1] > graph.target.tuning.general.max_fused_norm_row {
+        suits_pointwise(&rows, graph.target).then_some(())?;
+        kind = Kind::LongNorm(op, epsilon, Expr::IDENTITY);
+        // The cast comes before the first of the two ops that read the rows.
+        let first = absorbed.iter().copied().min()?;
+        let cast = (graph.source_for(2, &rows, first)).filter(|(_, op)| matches!(op.kind, Kind::Cast));
+        if let Some((place, halves)) = cast.and_then(|(place, cast)| {
+            let halves = seen_through(&rows, &cast.inputs[0]).filter(is_pointwise_float)?;
+            Some((place, halves)).filter(|(_, halves)| halves.is_contiguous())
+        }) {
+            absorbed.push(place);
+            rows = halves;
+        }
+    }
     graph.replace(
         at,
-        fused(name, kind, inputs, divide.output.clone()),
+        fused(name, kind, vec![rows], divide.output.clone()),
         &absorbed,
     )
 }

@@ -2,7 +2,7 @@
 
 use super::verifier::Verifier;
 use crate::error::Result;
-use crate::ir::expr::is_pointwise_float;
+use crate::ir::expr::{is_pointwise_float, Expr};
 use crate::ir::op::{Conv, Indexing, Kind, Reduction, Resampling};
 use crate::ir::size::Size;
 use crate::ir::view::{Storage, View};
@@ -32,7 +32,8 @@ impl<N: Size, B: Storage<Size = N>> Verifier<'_, B> {
         let dtype = values.first().unwrap_or(self.output).dtype;
         let result = match self.kind {
             Kind::Cast => self.output.dtype,
-            Kind::Pointwise(expr) => expr.steps().last().map_or(dtype, |step| step.1),
+            Kind::Pointwise(expr) | Kind::ConvEpilogue(_, expr) => expr.result(dtype),
+            Kind::LongNorm(_, _, expr) => expr.result(DType::F32),
             Kind::Compare(_) => DType::U8,
             Kind::ArgSort { .. }
             | Kind::Sample(_)
@@ -40,7 +41,8 @@ impl<N: Size, B: Storage<Size = N>> Verifier<'_, B> {
             _ => dtype,
         };
         let agrees = |(input, view): (usize, &View<B>)| match self.kind {
-            Kind::Pointwise(_) => is_pointwise_float(view),
+            Kind::Pointwise(_) | Kind::LongNorm(..) => is_pointwise_float(view),
+            Kind::ConvEpilogue(..) => is_pointwise_float(view) && (input > 1 || view.dtype == dtype),
             _ if view.dtype == dtype => true,
             // Heads of f32 may have tables of halves.
             Kind::Rope(_) | Kind::NormRope(..) if input <= 2 => {
@@ -71,9 +73,9 @@ impl<N: Size, B: Storage<Size = N>> Verifier<'_, B> {
             (Kind::Copy | Kind::Share | Kind::Cast | Kind::Unary(..), [_])
             | (Kind::Binary(_) | Kind::Compare(_), [_, _])
             | (Kind::Select, [_, _, _]) => elementwise(),
-            (Kind::Pointwise(expr), inputs) => {
-                let count = self.output.count();
-                inputs.len() == expr.input_count() && inputs.iter().all(|x| x.count() == count)
+            (Kind::Pointwise(expr), _) => self.expr_fits(expr),
+            (Kind::LongNorm(op, _, expr), [src, ..]) => {
+                *op != Normalize::Softmax && src.rank() > 0 && self.expr_fits(expr)
             }
             (Kind::Reduce(op), [src]) => self.reduction_fits(*op, src)?,
             (Kind::Normalize(op, _), [src, weights @ ..]) => {
@@ -110,10 +112,22 @@ impl<N: Size, B: Storage<Size = N>> Verifier<'_, B> {
                 _ => false,
             },
             (Kind::Conv(conv), [src, weights]) => self.convolution_fits(conv, src, weights)?,
+            (Kind::ConvEpilogue(conv, expr), [src, weights, others @ ..]) => {
+                self.convolution_fits(conv, src, weights)?
+                    && others.len() + 1 == expr.input_count()
+                    && (others.iter()).all(|x| same(&x.dims, &[out[0], out[1], out[2] * out[3]]))
+            }
             (Kind::Resample(op), [src]) => self.resampling_fits(*op, src)?,
             _ => false,
         };
         self.require(fits, "the shapes do not fit")
+    }
+
+    fn expr_fits(&self, expr: &Expr<N>) -> bool {
+        let (count, inputs) = (self.output.count(), self.inputs);
+        inputs.len() == expr.input_count()
+            && inputs.len() <= Expr::<N>::MAX_INPUTS
+            && inputs.iter().all(|x| x.count() == count)
     }
 
     fn rope_fits(&self, src: &View<B>, cos: &View<B>, sin: &View<B>) -> bool {

@@ -1,39 +1,29 @@
 //! One launch for any convolution, however many groups it has.
 
-use super::geometry::{area, windows};
+use super::geometry::{area, Convolution};
 use crate::error::Result;
-use crate::ir::{Conv, Operation};
-use crate::lower::launcher::{wide, Launcher, View};
+use crate::ir::Operation;
+use crate::lower::launcher::{wide, Launcher};
 use candle_kernels::hip::args::{
     ConvolveArgs, FastDivmod64, CONV_CHANNELS_PER_THREAD, CONV_PIXELS_PER_THREAD,
 };
 use candle_kernels::hip::table::{self, Convolve};
 
 impl Launcher<'_> {
-    pub(super) fn direct_conv(
-        &mut self,
-        conv: &Conv,
-        src: &View,
-        weights: &View,
-        dst: &View,
-    ) -> Result<()> {
-        let [height, width] = windows(conv, src, weights, dst);
-        let (inputs, outputs) = (src.dims[1] / conv.groups, dst.dims[1] / conv.groups);
+    pub(super) fn direct_conv(&mut self, convolution: &Convolution) -> Result<()> {
+        let Convolution { conv, src, weights, dst, .. } = *convolution;
+        let [height, width] = convolution.windows();
+        let [inputs, outputs] = convolution.group_channels();
         let (pixels, channels) = (
             CONV_PIXELS_PER_THREAD as usize,
             CONV_CHANNELS_PER_THREAD as usize,
         );
-        let [first, second, row, column] = [0, 1, 2, 3].map(|dim| weights.strides[dim]);
         let (form, pixels, channels) = match conv.transposed {
             true => (Convolve::Transposed, 1, 1),
             false if outputs % channels == 0 && Convolve::Wide.takes(src.dtype) => {
                 (Convolve::Wide, pixels, channels)
             }
             false => (Convolve::Narrow, pixels, 1),
-        };
-        let weight_strides = match conv.transposed {
-            true => [first * inputs, second, first, row, column],
-            false => [first * outputs, first, second, row, column],
         };
         let pixel_sets = area(dst).div_ceil(pixels);
         let threads = dst.dims[0] * dst.dims[1] / channels * pixel_sets;
@@ -50,7 +40,7 @@ impl Launcher<'_> {
             height,
             width,
             src_strides: wide(&src.strides),
-            weight_strides: wide(&weight_strides),
+            weight_strides: wide(&convolution.weight_strides()),
         };
         self.launch(
             &self.kernel(table::CONVOLVE, form, src.dtype)?,

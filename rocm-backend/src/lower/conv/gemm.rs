@@ -1,10 +1,10 @@
 //! Dense float convolutions as matmuls over patches, which are made in parts of bounded size.
 
-use super::geometry::{area, windows};
+use super::geometry::{area, Convolution};
 use crate::arch::Tuning;
 use crate::error::Result;
 use crate::ir::span::{collapse, spans_of};
-use crate::ir::{Conv, Operation};
+use crate::ir::Operation;
 use crate::lower::launcher::{parts, wide, Launcher, View};
 use candle_kernels::hip::args::{FastDivmod64, Im2colArgs, CONV_PIXELS_PER_THREAD};
 use candle_kernels::hip::table::{self, Col2im, Im2col};
@@ -12,13 +12,16 @@ use candle_kernels::hip::table::{self, Col2im, Im2col};
 /// Rows of patches start on the boundaries of vectors.
 const PITCH_UNIT: usize = 8;
 
-pub fn supports(conv: &Conv, src: &View, weights: &View, tuning: &Tuning) -> bool {
-    conv.groups == 1 && Col2im::Patches.takes(src.dtype) && room(conv, src, weights, tuning) > 0
+pub fn supports(convolution: &Convolution, tuning: &Tuning) -> bool {
+    convolution.conv.groups == 1
+        && Col2im::Patches.takes(convolution.src.dtype)
+        && room(convolution, tuning) > 0
 }
 
 /// How many of the smallest useful parts the scratch memory holds: the patches of `PITCH_UNIT`
 /// pixels, or for a transposed convolution those of an output plane.
-fn room(conv: &Conv, src: &View, weights: &View, tuning: &Tuning) -> usize {
+fn room(convolution: &Convolution, tuning: &Tuning) -> usize {
+    let Convolution { conv, src, weights, .. } = *convolution;
     let (element, part) = match conv.transposed {
         true => (src.dtype.accumulator(), area(weights) * area(src)),
         false => (src.dtype, src.dims[1] * area(weights) * PITCH_UNIT),
@@ -38,15 +41,10 @@ fn as_pixels(view: &View) -> Option<View> {
 }
 
 impl Launcher<'_> {
-    pub(super) fn im2col_and_gemm(
-        &mut self,
-        conv: &Conv,
-        src: &View,
-        weights: &View,
-        dst: &View,
-    ) -> Result<()> {
-        let room = room(conv, src, weights, &self.target.tuning) * PITCH_UNIT;
-        let [height, width] = windows(conv, src, weights, dst);
+    pub(super) fn im2col_and_gemm(&mut self, convolution: &Convolution) -> Result<()> {
+        let Convolution { conv, src, weights, dst, .. } = *convolution;
+        let room = room(convolution, &self.target.tuning) * PITCH_UNIT;
+        let [height, width] = convolution.windows();
         let (batch, channels, pixels) = (src.dims[0], src.dims[1], area(dst));
         let depth = channels * area(weights);
         let weights = self
@@ -98,15 +96,10 @@ impl Launcher<'_> {
         Ok(())
     }
 
-    pub(super) fn gemm_and_col2im(
-        &mut self,
-        conv: &Conv,
-        src: &View,
-        weights: &View,
-        dst: &View,
-    ) -> Result<()> {
-        let room = room(conv, src, weights, &self.target.tuning);
-        let [height, width] = windows(conv, src, weights, dst);
+    pub(super) fn gemm_and_col2im(&mut self, convolution: &Convolution) -> Result<()> {
+        let Convolution { src, weights, dst, .. } = *convolution;
+        let room = room(convolution, &self.target.tuning);
+        let [height, width] = convolution.windows();
         let (batch, outputs, taps, pitch) = (dst.dims[0], dst.dims[1], area(weights), area(src));
         let weights = self
             .contiguous(weights)?

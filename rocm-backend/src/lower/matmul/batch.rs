@@ -45,6 +45,7 @@ pub fn matmul_args(
         column_tiles: FastDivmod64::new(column_tiles),
         row_tiles: FastDivmod64::new(row_tiles),
         inner_batch: FastDivmod64::new(dst.dims[1]),
+        ..MatmulArgs::default()
     }
 }
 

@@ -17,6 +17,7 @@ mod qgemm;
 mod qgemv;
 mod routed;
 mod select;
+mod tiling;
 
 pub use dispatch::MatmulChoice;
 pub use gemv_linear::{staged_bytes, MAX_STAGED_BYTES};

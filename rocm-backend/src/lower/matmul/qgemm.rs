@@ -2,16 +2,15 @@
 
 use super::problem::MatmulProblem;
 use super::routed::Routed;
+use super::tiling::{Tiling, Work};
 use crate::error::Result;
 use crate::ir::{DType, Reduction, Size};
 use crate::lower::launcher::{Launcher, View};
-use candle_kernels::hip::args::{
-    FastDivmod64, GroupedMatmulArgs, BLOCK, GEMM_SHORT_TILE, GEMM_TILE,
-};
+use candle_kernels::hip::args::{FastDivmod64, GroupedMatmulArgs, BLOCK};
 use candle_kernels::hip::table::{self, Experts, Quantize};
 
-/// Splits of k are multiples of this, which every type's block divides.
-const SPLIT_UNIT: usize = 256;
+const QUANTIZED_SHAPES: [[usize; 2]; 4] = [[32, 128], [64, 128], [128, 128], [128, 256]];
+const FLOAT_SHAPES: [[usize; 2]; 2] = [[32, 128], [128, 128]];
 
 pub fn supports<N: Size>(problem: &MatmulProblem<N>) -> bool {
     !problem.has_plain_floats() && problem.summed == 1
@@ -22,21 +21,36 @@ impl Launcher<'_> {
         let (&MatmulProblem { m, n, k, dtype, .. }, mut args) = (routed.problem, routed.args);
         let (dst, experts) = (routed.dst, routed.problem.experts);
         let is_aligned = k.is_multiple_of(dtype.vector_size());
-        let is_tall = is_aligned && m > 2 * GEMM_SHORT_TILE as usize * experts.unwrap_or(1);
-        let kernel = match routed.problem.quant {
+        let quant = routed.problem.quant;
+        let work = Work {
+            sizes: [m, n, k],
+            batch: 1,
+            experts,
+            is_quantized: quant.is_some(),
+            is_fast: self.target.arch.has_matrix_cores && (quant.is_some() || dtype != DType::F32),
+            may_split: true,
+        };
+        let shapes = match quant {
+            Some(_) => &QUANTIZED_SHAPES[..],
+            None => &FLOAT_SHAPES[..1 + usize::from(is_aligned)],
+        };
+        let Tiling { shape, row_tiles, column_tiles, splits, k_per_split } = work.tiling(shapes, self.target);
+        let kernel = match quant {
             Some(quant) => {
-                let family = match is_tall {
-                    true => table::QGEMM_TALL,
-                    false => table::QGEMM_SHORT,
+                let family = match shape {
+                    0 => table::QGEMM_32X128,
+                    1 => table::QGEMM_64X128,
+                    2 => table::QGEMM_128X128,
+                    _ => table::QGEMM_128X256,
                 };
                 (args.src, args.scales) = self.convert_activations(Quantize::F16, routed.src, k)?;
                 self.kernel(family, quant.kernel(), DType::U8)?
             }
             None => {
-                let form = match (is_aligned, is_tall) {
+                let form = match (is_aligned, shape) {
                     (false, _) => Experts::Unaligned,
-                    (true, false) => Experts::Short,
-                    (true, true) => Experts::Tall,
+                    (true, 0) => Experts::Short,
+                    (true, _) => Experts::Tall,
                 };
                 self.kernel(table::EXPERTS, form, dtype)?
             }
@@ -45,26 +59,13 @@ impl Launcher<'_> {
             self.sort_slots(ids, &mut args)?;
         }
 
-        let rows = if is_tall { GEMM_TILE } else { GEMM_SHORT_TILE } as usize;
-        let row_tiles = experts.map_or(m.div_ceil(rows), |experts| m / rows + experts);
-        let column_tiles = n.div_ceil(GEMM_TILE as usize);
-        // With too few tiles to fill the GPU, blocks share k and their sums are added up.
-        let tuning = &self.target.tuning.matmul;
-        let blocks_wanted = self.target.arch.compute_units
-            * match is_tall {
-                true => tuning.tall_qgemm_blocks_per_compute_unit,
-                false => tuning.short_qgemm_blocks_per_compute_unit,
-            };
-        let splits = (blocks_wanted / (row_tiles * column_tiles)).max(1);
-        let split_depth = k.div_ceil(splits).next_multiple_of(SPLIT_UNIT);
-        let splits = k.div_ceil(split_depth);
         let partial = self.scratch_if(splits > 1, DType::F32, &[splits, m, n])?;
         let sums = partial.as_ref().unwrap_or(dst);
         self.clear_unrouted_rows(&args, sums)?;
         let args = GroupedMatmulArgs {
             dst: sums.address(),
             dst_type: sums.dtype as u32,
-            k_per_split: split_depth as u32,
+            k_per_split: k_per_split as u32,
             row_tiles: FastDivmod64::new(row_tiles),
             column_tiles: FastDivmod64::new(column_tiles),
             ..args

@@ -1,0 +1,136 @@
+// Convolution of stride 1 as an implicit GEMM. A slice of the channels of a tile's pixels, and of the
+// halo around them, goes to shared memory once, and serves all the taps. It has no CUDA counterpart.
+
+#define WAVES_PER_SIMD 2
+#include "conv/implicit_tile.h"
+
+// The halo's rows follow one another, each image's with its own padding above and below.
+template <class T> struct Halo { DepthVector<T> vectors[SLICE_VECTORS][CONV_HALO_PIXELS]; };
+
+// A thread takes two neighbouring pixels of the halo, which starts on an even column.
+template <class T, u32 ROWS> struct HaloStager {
+  static_assert(CONV_HALO_PIXELS == 2 * BLOCK);
+  static constexpr u32 N = VECTOR_SIZE<T>;
+  const ImplicitTile<T, ROWS> &tile;
+  u32 first_row = row_of(tile.pixel(0));
+  u32 first_column = (tile.first_column + tile.phases.across.first_input) & ~1u;
+  u32 bytes = 0;
+  bool is_inside = false;
+  Vector<T, 2> held[SLICE_VECTORS][N] = {};
+
+  DEVICE u32 row_of(Pixel pixel) const { return pixel.image * tile.args.halo_rows.value + pixel.row; }
+
+  // Where the pixel's first tap reads.
+  DEVICE u32 place_of(Pixel pixel) const {
+    return (row_of(pixel) - first_row) * tile.args.halo_width.value + pixel.column +
+           tile.phases.across.first_input - first_column;
+  }
+
+  DEVICE void find_own_pixels() {
+    const ImplicitConvArgs &args = tile.args;
+    u32 image = 2 * thread_index(), column = first_column + divmod(image, args.halo_width);
+    image += first_row;
+    u32 last = row_of(tile.pixel(CONV_TILE_PIXELS - 1)) + args.halo_rows.value - args.strip_rows.value;
+    is_inside = image <= last;
+    u32 row = divmod(image, args.halo_rows) + tile.phases.down.first_input;
+    is_inside &= (row < args.height.input) & (column < args.width.input);
+    bytes = is_inside ? tile.input_bytes(image, row, column) : 0;
+  }
+
+  DEVICE void fetch(u32 chunk) {
+    UNROLL
+    for (u32 i = 0; i < SLICE<T>; i++)
+      held[i / N][i % N] = tile.template input<Vector<T, 2>>(chunk * SLICE<T> + i, bytes);
+  }
+
+  DEVICE void place(Halo<T> &to, u32 chunk) const {
+    UNROLL
+    for (u32 i = 0; i < 2 * SLICE_VECTORS; i++) {
+      auto vector = DepthVector<T>::of([&](u32 j) { return held[i / 2][j][i % 2]; });
+      to.vectors[i / 2][2 * thread_index() + i % 2] =
+          zero_unless(is_inside, tile.real_channels(chunk * SLICE<T> + i / 2 * N, vector));
+    }
+  }
+};
+
+// The depth runs through the taps of one slice of channels, and then of the next.
+template <ConvHalo CHANNELS, class T> DEVICE void conv_halo(const ImplicitConvArgs &args, u32 block) {
+  constexpr u32 ROWS = CHANNELS == ConvHalo::Channels80 ? 80 : 32 << u32(CHANNELS);
+  using Tiles = BlockTile<T, ROWS, CONV_TILE_PIXELS>;
+  SHARED union {
+    struct {
+      Slice<T, ROWS> weights[2];
+      Halo<T> halo;
+    } staged;
+    typename Tiles::Sums sums;
+  } shared;
+  ImplicitTile<T, ROWS> tile{args, block};
+  auto weights = tile.weights();
+  constexpr u32 PERIOD = decltype(weights)::PERIOD;
+  HaloStager<T, ROWS> pixels{tile};
+  pixels.find_own_pixels();
+  weights.fetch(0);
+  pixels.fetch(0);
+
+  u32 places[Tiles::ACROSS][VectorTile<T>::RIGHT_LINES];
+  UNROLL
+  for (u32 j = 0; j < Tiles::ACROSS; j++) {
+    UNROLL
+    for (u32 i = 0; i < VectorTile<T>::RIGHT_LINES; i++)
+      places[j][i] = pixels.place_of(
+          tile.pixel(Tiles::first_column() + j * TILE + VectorTile<T>::right_line(i)));
+  }
+  u32 chunk = 0, tap_row = 0, tap_column = 0;
+  auto stage_weights = [&](u32 first, u32 i) {
+    weights.place(shared.staged.weights[i % 2], first + i, i % PERIOD);
+    if ((i + 1) % PERIOD == 0)
+      weights.fetch(first + i + 1);
+  };
+  auto stage_pixels = [&] {
+    pixels.place(shared.staged.halo, chunk);
+    pixels.fetch(++chunk);
+    barrier();
+  };
+  auto weights_at = [&](u32 i) {
+    return shared.staged.weights[i % 2].template reader<true>(Tiles::first_row());
+  };
+  auto pixels_at = [&](u32 j, u32 i, u32 vector) {
+    u32 tap = tap_row * args.height.dilation * args.halo_width.value + tap_column * args.width.dilation;
+    return &shared.staged.halo.vectors[vector][places[j][i] + tap];
+  };
+  auto next_tap = [&] {
+    bool ends_row = ++tap_column == tile.phases.across.taps;
+    bool ends_chunk = (tap_row += ends_row) == tile.phases.down.taps;
+    tap_column = ends_row ? 0 : tap_column, tap_row = ends_chunk ? 0 : tap_row;
+    if (ends_chunk)
+      stage_pixels();
+  };
+
+  Tiles tiles;
+  stage_weights(0, 0);
+  stage_pixels();
+#if LAB_AHEAD
+  auto ahead = tiles.read_step(weights_at(0), pixels_at, 0);
+#endif
+  ROLLED
+  for (u32 first = 0; first * SLICE_VECTORS < tile.depth_vectors(); first += 2) {
+    UNROLL
+    for (u32 i = 0; i < 2; i++) {
+#if LAB_AHEAD
+      auto second = tiles.read_step(weights_at(i), pixels_at, 1);
+      stage_weights(first, i + 1);
+      tiles.multiply(ahead);
+      barrier();
+      next_tap();
+      ahead = tiles.read_step(weights_at(i + 1), pixels_at, 0);
+      tiles.multiply(second);
+#else
+      stage_weights(first, i + 1);
+      tiles.multiply_slice(weights_at(i), pixels_at);
+      barrier();
+      next_tap();
+#endif
+    }
+  }
+  tile.store(tiles, shared.sums);
+}

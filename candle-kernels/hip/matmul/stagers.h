@@ -1,0 +1,110 @@
+// The ways in which a matrix of floats goes to shared memory, for `BlockGemm`.
+
+#include "matmul/block_gemm.h"
+
+template <class P> DEVICE P zero_unless(bool is_wanted, P vector) {
+  UNROLL
+  for (auto &word : vector.words)
+    word = is_wanted ? word : 0;
+  return vector;
+}
+
+// Which vector of the depth is number `vector` of a slice.
+struct InOrder {
+  static DEVICE u32 depth_vector(u32 slice, u32 vector) { return slice * SLICE_VECTORS + vector; }
+};
+
+// Stages LINES rows or columns, a vector of the depth at a time. `start(line)` is a line's first
+// element. If ALIGNED, lines are contiguous and made of whole, aligned vectors, and two slices are
+// fetched together, as they fill a cache line.
+template <class T, u32 LINES, bool ALIGNED, class Order = InOrder> struct LineStager {
+#ifndef LAB_LINE
+#define LAB_LINE 2
+#endif
+  static constexpr u32 PERIOD = ALIGNED ? LAB_LINE : 1, N = VECTOR_SIZE<T>, STEP = BLOCK / SLICE_VECTORS;
+  static constexpr u32 COUNT = (LINES + STEP - 1) / STEP;
+  const T *lines[COUNT];
+  u64 depth_stride;
+  u32 depth;
+  DepthVector<T> held[PERIOD][COUNT];
+
+  static DEVICE u32 line(u32 i) { return thread_index() / SLICE_VECTORS + i * STEP; }
+  static DEVICE u32 vector() { return thread_index() % SLICE_VECTORS; }
+  static DEVICE u32 offset(u32 slice) { return Order::depth_vector(slice, vector()) * N; }
+
+  template <class F>
+  DEVICE LineStager(F start, u64 depth_stride, u32 depth)
+      : depth_stride(depth_stride), depth(depth) {
+    UNROLL
+    for (u32 i = 0; i < COUNT; i++)
+      lines[i] = start(least(line(i), LINES - 1));
+  }
+
+  DEVICE void fetch(u32 slice) {
+    UNROLL
+    for (u32 both = 0; both < COUNT * PERIOD; both++) {
+      u32 i = both / PERIOD, k = offset(slice + both % PERIOD);
+      if constexpr (ALIGNED)
+        held[both % PERIOD][i] = DepthVector<T>::load(lines[i] + least(k, depth - N));
+      else
+        held[0][i] = DepthVector<T>::of([&](u32 j) {
+          Bits<T> bits = bit_cast<Bits<T>>(lines[i][least(k + j, depth - 1) * depth_stride]);
+          return bit_cast<T>(Bits<T>(k + j < depth ? bits : 0));
+        });
+    }
+  }
+
+  DEVICE void place(Slice<T, LINES> &to, u32 slice, u32 held_at) const {
+    UNROLL
+    for (u32 i = 0; i < COUNT; i++)
+      if (LINES % STEP == 0 || line(i) < LINES)
+        to.at(line(i), vector()) = zero_unless(!ALIGNED || offset(slice) < depth, held[held_at][i]);
+  }
+};
+
+// Stages lines that lie side by side in memory, transposing squares of 8 bytes a side in registers.
+template <class T, u32 LINES> struct TransposingStager {
+  static constexpr u32 PERIOD = 1, N = 8 / sizeof(T), STEP = BLOCK / (SLICE<T> / N) * N;
+  static constexpr u32 COUNT = (LINES + STEP - 1) / STEP, SPAN = least(STEP, LINES);
+  // Neighbouring threads along the depth. More suit the banks, and fewer the cache lines.
+  static constexpr u32 ALONG = 4;
+  const T *lines[COUNT];
+  u64 depth_stride;
+  u32 depth;
+  Vector<T, N> held[COUNT][N];
+
+  // Where there are more threads than squares, the others do the same again.
+  static DEVICE u32 line(u32 i) { return thread_index() / ALONG % (SPAN / N) * N + i * STEP; }
+  static DEVICE u32 offset() {
+    return (thread_index() / (ALONG * SPAN / N) * ALONG + thread_index() % ALONG) * N % SLICE<T>;
+  }
+
+  // There are `count` lines, a multiple of N. Past them the last are read again.
+  DEVICE TransposingStager(const T *first, u32 count, u64 depth_stride, u32 depth)
+      : depth_stride(depth_stride), depth(depth) {
+    UNROLL
+    for (u32 i = 0; i < COUNT; i++)
+      lines[i] = first + least(line(i), count - N);
+  }
+
+  DEVICE void fetch(u32 slice) {
+    UNROLL
+    for (u32 i = 0; i < COUNT * N; i++) {
+      u32 k = least(slice * SLICE<T> + offset() + i % N, depth - 1);
+      held[i / N][i % N] = Vector<T, N>::load(lines[i / N] + k * depth_stride);
+    }
+  }
+
+  DEVICE void place(Slice<T, LINES> &to, u32 slice, u32) const {
+    UNROLL
+    for (u32 i = 0; i < COUNT; i++) {
+      UNROLL
+      for (u32 j = 0; j < N; j++) {
+        T *vector = reinterpret_cast<T *>(&to.at(line(i) + j, offset() / VECTOR_SIZE<T>));
+        Vector<T, N>::of([&](u32 k) {
+          return zero_unless(slice * SLICE<T> + offset() + k < depth, held[i][k])[j];
+        }).store(vector + offset() % VECTOR_SIZE<T>);
+      }
+    }
+  }
+};

@@ -1,0 +1,84 @@
+// The sums of a block's tile of a GEMM, and how its waves add slices of the depth to them.
+
+#include "prelude/vector_tile.h"
+
+template <class T> constexpr u32 SLICE = SLICE_VECTORS *VECTOR_SIZE<T>;
+
+// A slice of LINES rows or columns, in shared memory. The lines' first vectors lie side by side,
+// then their second, and so on, each in another order. So no access has a bank conflict, whether
+// neighbouring lanes take neighbouring lines or the vectors of one.
+template <class T, u32 LINES> struct Slice {
+  DepthVector<T> vectors[SLICE_VECTORS * LINES];
+
+  static DEVICE u32 place(u32 line, u32 vector) { return vector * LINES + (line ^ 2 * vector); }
+  DEVICE DepthVector<T> &at(u32 line, u32 vector) { return vectors[place(line, vector)]; }
+
+  // For `WaveGemm`, from the line `first` on, which starts a tile.
+  template <bool LEFT> DEVICE auto reader(u32 first) const {
+    return [=, start = vectors](u32 tile, u32 i, u32 vector) {
+      u32 line = LEFT ? VectorTile<T>::left_line(i) : VectorTile<T>::right_line(i);
+      return start + place(first + line, vector) + tile * TILE;
+    };
+  }
+};
+
+// A wave takes DOWN × ACROSS matrix tiles. An operand is given by `at(tile, i, vector)`: where that
+// vector of the lane's line number `i` in that tile is.
+template <class T, u32 DOWN, u32 ACROSS> struct WaveGemm {
+  using Step = VectorTile<T>;
+  static constexpr u32 STEPS = SLICE_VECTORS / Step::VECTORS;
+
+  TileSums<T> sums[DOWN][ACROSS] = {};
+
+  template <class Operand, class F> static DEVICE Operand read(F at, u32 tile, u32 step) {
+    Operand operand;
+    UNROLL
+    for (u32 i = 0; i < sizeof(Operand) / 16; i++)
+      operand[i] = Step::read(
+          at(tile, i / Step::OWN, step * Step::VECTORS + Step::first_vector() + i % Step::OWN));
+    return operand;
+  }
+
+  template <class L, class R> DEVICE void multiply_step(L left_at, R right_at, u32 step) {
+    typename Step::Right rights[ACROSS];
+    UNROLL
+    for (u32 j = 0; j < ACROSS; j++)
+      rights[j] = read<typename Step::Right>(right_at, j, step);
+    UNROLL
+    for (u32 i = 0; i < DOWN; i++) {
+      auto left = read<typename Step::Left>(left_at, i, step);
+      UNROLL
+      for (u32 j = 0; j < ACROSS; j++)
+        Step::multiply_add(sums[i][j], left, rights[j]);
+    }
+  }
+
+  template <class L, class R> DEVICE void multiply_slice(L left_at, R right_at) {
+    UNROLL_BY((has_matrix_cores<T> ? STEPS : 1))
+    for (u32 step = 0; step < STEPS; step++)
+      multiply_step(left_at, right_at, step);
+  }
+
+  struct Operands {
+    typename Step::Left lefts[DOWN];
+    typename Step::Right rights[ACROSS];
+  };
+
+  template <class L, class R> static DEVICE Operands read_step(L left_at, R right_at, u32 step) {
+    Operands operands;
+    UNROLL
+    for (u32 j = 0; j < ACROSS; j++)
+      operands.rights[j] = read<typename Step::Right>(right_at, j, step);
+    UNROLL
+    for (u32 i = 0; i < DOWN; i++)
+      operands.lefts[i] = read<typename Step::Left>(left_at, i, step);
+    return operands;
+  }
+
+  DEVICE void multiply(const Operands &operands) {
+    UNROLL
+    for (u32 i = 0; i < DOWN * ACROSS; i++)
+      Step::multiply_add(sums[i / ACROSS][i % ACROSS], operands.lefts[i / ACROSS],
+                         operands.rights[i % ACROSS]);
+  }
+};

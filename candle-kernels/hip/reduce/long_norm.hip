@@ -1,0 +1,73 @@
+// A norm of rows too long for one block, such as a group norm's: one pass finds their moments, and
+// another scales them and runs an expression on the result. It has no CUDA counterpart.
+
+#include "elementwise/expr_pass.h"
+#include "prelude/group.h"
+
+// Parts are merged by the distance between their means, so nothing cancels.
+struct MergeMoments {
+  DEVICE Moments operator()(Moments a, Moments b) const {
+    f32 count = a.count + b.count, share = count > 0 ? 1 / count : 0, gap = a.mean - b.mean;
+    return {count, a.mean * (a.count * share) + b.mean * (b.count * share),
+            a.squares + b.squares + gap * (a.count * b.count * share) * gap};
+  }
+};
+
+// Leaves the block's moments, or if they are all of a row's, what normalizes it.
+DEVICE void finish(const MomentsArgs &args, Moments own, u32 at, bool is_whole) {
+  Moments all = reduce_along<BLOCK>(own, BLOCK, MergeMoments());
+  if (thread_index() != 0)
+    return;
+  if (is_whole)
+    typed<RowScale>(args.scales)[at] = {all.mean, 1 / sqrt(all.squares / all.count + args.epsilon)};
+  else
+    typed<Moments>(args.parts)[at] = all;
+}
+
+// The blocks of a row take its parts in turn.
+template <class T, u32 N> DEVICE void find_moments(const MomentsArgs &args, u32 block) {
+  constexpr u32 COUNT = MOMENTS_PER_THREAD / N, PART = BLOCK * MOMENTS_PER_THREAD;
+  u32 row = block, split = divmod(row, args.splits);
+  const T *src = typed<T>(args.src) + row * args.length;
+  Moments own = {};
+  ROLLED
+  for (u32 first = split * PART + thread_index() * N; first < args.length;
+       first += args.splits.value * PART) {
+    auto has = [&](u32 i) { return first + i / N * BLOCK * N < args.length; };
+    Vector<T, N> x[COUNT];
+    UNROLL
+    for (u32 i = 0; i < COUNT; i++)
+      x[i] = x[i].load(src + first + (has(i * N) ? i * BLOCK * N : 0));
+    Moments part = {};
+    UNROLL
+    for (u32 i = 0; i < COUNT * N; i++)
+      part.count += has(i), part.mean += has(i) ? x[i / N].wide(i % N) : 0;
+    part.mean = args.centres ? part.mean / part.count : 0;
+    UNROLL
+    for (u32 i = 0; i < COUNT * N; i++) {
+      f32 gap = has(i) ? x[i / N].wide(i % N) - part.mean : 0;
+      part.squares = fma(gap, gap, part.squares);
+    }
+    own = MergeMoments()(own, part);
+  }
+  finish(args, own, block, args.splits.value == 1);
+}
+
+template <MomentsStep STEP, class T> DEVICE void moments(const MomentsArgs &args, u32 block) {
+  if constexpr (STEP == MomentsStep::Merge) {
+    const Moments *parts = typed<Moments>(args.parts) + block * args.splits.value;
+    finish(args, thread_index() < args.splits.value ? parts[thread_index()] : Moments{}, block, true);
+  } else {
+    find_moments<T, STEP == MomentsStep::Vectorized ? VECTOR_SIZE<T> : 1>(args, block);
+  }
+}
+
+template <ExprAccess HOW, class> DEVICE void scale_rows(const ScaleRowsArgs &args, u32 block) {
+  auto normalize = [&](u32 position, f32 x) {
+    divmod(position, args.length);
+    RowScale scale = typed<RowScale>(args.scales)[position];
+    return (x - scale.mean) * scale.factor;
+  };
+  constexpr u32 N = HOW == ExprAccess::Vectorized ? EXPR_VECTOR_SIZE : 1;
+  run_over_tensor<N, SCALED_VECTORS_PER_THREAD>(args.pass, block, normalize);
+}

@@ -1,0 +1,83 @@
+//! The choice of a tiled GEMM's tile, and of how many ways it splits k.
+
+use crate::arch::Target;
+
+/// Splits of k are multiples of this, which every quantized type's block divides.
+const SPLIT_UNIT: usize = 256;
+const MAX_SPLITS: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Tiling {
+    /// Its place among the shapes that were offered.
+    pub shape: usize,
+    pub row_tiles: usize,
+    pub column_tiles: usize,
+    pub splits: usize,
+    pub k_per_split: usize,
+}
+
+/// `batch` matmuls of (m, k) by (k, n), or with `experts` one whose rows are shared among those.
+pub struct Work {
+    pub sizes: [usize; 3],
+    pub batch: usize,
+    pub experts: Option<usize>,
+    pub is_quantized: bool,
+    /// Whether its sums are on matrix cores for halves, which outrun the staging of small tiles.
+    pub is_fast: bool,
+    pub may_split: bool,
+}
+
+impl Work {
+    /// The fastest of `shapes`, which are rows and columns. There is at least one.
+    pub fn tiling(&self, shapes: &[[usize; 2]], target: &Target) -> Tiling {
+        let ([m, n, k], forced) = (self.sizes, target.tuning.forced);
+        let tiling = |shape: usize, splits: usize| {
+            let [rows, columns] = shapes[shape];
+            let k_per_split = k.div_ceil(splits).next_multiple_of(SPLIT_UNIT);
+            Tiling {
+                shape,
+                // Each expert may end in a part of a tile.
+                row_tiles: (self.experts).map_or(m.div_ceil(rows), |experts| m / rows + experts),
+                column_tiles: n.div_ceil(columns),
+                splits: k.div_ceil(k_per_split),
+                k_per_split,
+            }
+        };
+        let sums_bytes = (m * n).saturating_mul(self.batch * size_of::<f64>());
+        let room = target.tuning.general.scratch_bytes / sums_bytes;
+        let max_splits = if self.may_split { MAX_SPLITS } else { 1 };
+        let max_splits = max_splits.min(room).min(k.div_ceil(SPLIT_UNIT)).max(1);
+        let or_all = |forced: Option<usize>, count: usize| match forced {
+            Some(forced) => forced.min(count - 1)..forced.min(count - 1) + 1,
+            None => 0..count,
+        };
+        let more_splits = or_all(forced.splits.map(|it| it.saturating_sub(1)), max_splits);
+        or_all(forced.tile, shapes.len())
+            .flat_map(|shape| more_splits.clone().map(move |more| tiling(shape, more + 1)))
+            .min_by_key(|tiling| self.cost(shapes[tiling.shape], tiling, target))
+            .unwrap_or(tiling(0, 1))
+    }
+
+    /// In the time that a compute unit takes for a multiply-add.
+    fn cost(&self, [rows, columns]: [usize; 2], tiling: &Tiling, target: &Target) -> usize {
+        let (tuning, units) = (&target.tuning.tiles, target.arch.compute_units);
+        let [m, n, k] = self.sizes;
+        let row_tiles = match self.experts {
+            // On average the last tile of each is half full.
+            Some(experts) => (m / rows + experts / 2).max(experts.min(m)),
+            None => tiling.row_tiles,
+        };
+        let blocks = (row_tiles * tiling.column_tiles).saturating_mul(self.batch * tiling.splits);
+        let slowness = if self.is_fast { 1 } else { tuning.plain_slowness };
+        let decoding = usize::from(self.is_quantized) * tuning.decode_cost;
+        let step = rows * columns * slowness
+            + (rows + columns) * tuning.staging_cost
+            + columns * decoding;
+        let tile = step * tiling.k_per_split.min(k) + rows * columns * tuning.store_cost;
+        let adding = match tiling.splits {
+            1 => 0,
+            splits => splits * self.batch * m * n / units * tuning.store_cost + tuning.launch_cost,
+        };
+        (blocks.div_ceil(units).saturating_mul(tile)).saturating_add(adding)
+    }
+}
