@@ -77,17 +77,20 @@ operations! {
     Experts {
         Starts: BYTES, Gemv: UP_TO_F32, Short: UP_TO_F32, Tall: UP_TO_F32, Unaligned: UP_TO_F32,
     }
-    /// By the largest head size that the kernel takes.
+    /// By the largest head size that the kernel takes. A tall one takes twice the rows.
     AttnPrefill {
         Head32: F32,
         Head64: UP_TO_F32, Head128: UP_TO_F32, Head256: UP_TO_F32, Head512: UP_TO_F32,
+        Head64Tall: UP_TO_F32,
     }
     AttnSplitKv { Head64: UP_TO_F32, Head128: UP_TO_F32, Head256: UP_TO_F32, }
     AttnMasked { Head64: UP_TO_F32, Head128: UP_TO_F32, Head256: UP_TO_F32, }
     AttnDecode { Query: UP_TO_F32, }
     /// By the query heads that a block takes. Its blocks are smaller, for when there are many.
     AttnDecodeGqa { Heads1: UP_TO_F32, Heads2: UP_TO_F32, Heads3: UP_TO_F32, Heads4: UP_TO_F32, }
-    AttnCombine { Parts: UP_TO_F32, }
+    /// By what the threads of a block share out: one row's many parts, or rows that have few.
+    AttnCombine { Parts: UP_TO_F32, Rows: UP_TO_F32, }
+    AttnScanMask { Rows: UP_TO_F32, }
     Convolve { Narrow: ALL, Wide: BLAS, Transposed: ALL, }
     Im2col { Patches: BITS, }
     Col2im { Patches: BLAS, }
@@ -178,11 +181,14 @@ families! {
             ROPE_UNALIGNED: Rope, RopeArgs, BLOCK;
             MULTI_ROPE_COPY: Rope, MultiRopeCopyArgs, BLOCK;
         }
-        "attn_prefill" { ATTN_PREFILL: AttnPrefill, AttentionArgs, BLOCK; }
+        "attn_prefill" {
+            ATTN_PREFILL: AttnPrefill, AttentionArgs, BLOCK;
+            ATTN_SCAN_MASK: AttnScanMask, MaskScanArgs, BLOCK;
+        }
         "attn_masked" { ATTN_MASKED: AttnMasked, AttentionArgs, BLOCK; }
         "attn_split_kv" {
             ATTN_SPLIT_KV: AttnSplitKv, AttentionArgs, BLOCK;
-            ATTN_COMBINE: AttnCombine, AttentionArgs, BLOCK;
+            ATTN_COMBINE: AttnCombine, CombineArgs, BLOCK;
         }
         "attn_decode" {
             ATTN_DECODE: AttnDecode, AttentionArgs, ATTN_DECODE_BLOCK;

@@ -8,7 +8,7 @@
 #include "attention/block.h"
 
 // A thread's elements of one query, key or value: a vector of each run that the team reads at once.
-// Beyond the head's size they are zero.
+// The loads are unconditional, so that AMD's in-order counter lets each be waited for by itself.
 template <class T> struct HeadPart {
   static constexpr u32 N = VECTOR_SIZE<T>;
   Vector<T, N> vectors[ATTN_DECODE_ELEMENTS / N] = {};
@@ -20,8 +20,16 @@ template <class T> struct HeadPart {
   DEVICE void load(const T *head, u32 lanes, u32 size) {
     UNROLL
     for (u32 i = 0; i < ATTN_DECODE_ELEMENTS; i += N)
-      if (dim(i, lanes) < size)
-        vectors[i / N] = Vector<T, N>::load(head + dim(i, lanes));
+      vectors[i / N] = Vector<T, N>::load(head + least(dim(i, lanes), size - N));
+  }
+
+  DEVICE void zero_beyond(u32 lanes, u32 size) {
+    UNROLL
+    for (u32 i = 0; i < ATTN_DECODE_ELEMENTS; i += N) {
+      UNROLL
+      for (auto &word : vectors[i / N].words)
+        word = dim(i, lanes) < size ? word : 0;
+    }
   }
 
   DEVICE f32 operator[](u32 i) const { return vectors[i / N].wide(i % N); }
@@ -140,23 +148,35 @@ DEVICE void decode(const AttentionArgs &args, u64 block) {
   auto head = [&](u32 h) { return key_head * args.gqa_ratio.value + member + least(h, heads - 1); };
   Span span = split_of<KEYS_AHEAD>({0, i32(args.seqlen_k)}, split, args.splits);
   u32 lanes = 1 << args.key_lanes_shift, teams = THREADS >> args.key_lanes_shift;
-  u32 team = thread_index() >> args.key_lanes_shift;
+  u32 team = lane_index() >> args.key_lanes_shift;
 
   HeadPart<T> queries[HEADS];
   UNROLL
   for (u32 h = 0; h < HEADS; h++)
     queries[h].load(at<T>(args.queries, block, head(h), 0), lanes, args.head_dim);
+  UNROLL
+  for (u32 h = 0; h < HEADS; h++)
+    queries[h].zero_beyond(lanes, args.head_dim);
   Running running[HEADS];
+  // A wave takes neighbouring keys, so that it has nothing to do past the last.
+  i32 first = span.begin + (wave_index() * WAVE >> args.key_lanes_shift) * KEYS_AHEAD;
   ROLLED
-  for (i32 first = span.begin; first < span.end; first += KEYS_AHEAD * teams) {
-    auto key_at = [&](u32 k) -> i32 { return first + k * teams + team; };
+  for (; first < span.end; first += KEYS_AHEAD * teams) {
+    auto key_at = [&](u32 k) -> i32 { return first + team * KEYS_AHEAD + k; };
+    auto line = [&](const Heads &heads, u32 k) {
+      return at<T>(heads, block, key_head, least(key_at(k), span.end - 1));
+    };
     HeadPart<T> keys[KEYS_AHEAD], values[KEYS_AHEAD];
     UNROLL
     for (u32 k = 0; k < KEYS_AHEAD; k++)
-      if (i32 key = key_at(k); key < span.end) {
-        keys[k].load(at<T>(args.keys, block, key_head, key), lanes, args.head_dim);
-        values[k].load(at<T>(args.values, block, key_head, key), lanes, args.head_dim_v);
-      }
+      keys[k].load(line(args.keys, k), lanes, args.head_dim);
+    UNROLL
+    for (u32 k = 0; k < KEYS_AHEAD; k++)
+      values[k].load(line(args.values, k), lanes, args.head_dim_v);
+    keep_order();
+    UNROLL
+    for (u32 k = 0; k < KEYS_AHEAD; k++)
+      keys[k].zero_beyond(lanes, args.head_dim);
     Array<Array<f32, KEYS_AHEAD>, HEADS> scores = {};
     UNROLL
     for (u32 i = 0; i < ATTN_DECODE_ELEMENTS; i++) {
@@ -169,6 +189,9 @@ DEVICE void decode(const AttentionArgs &args, u64 block) {
     scores = reduce_in_wave(scores, lanes, Each<Each<Plus>>());
     if (args.adjusts)
       adjust<T>(args, scores, block, head, key_at);
+    UNROLL
+    for (u32 k = 0; k < KEYS_AHEAD; k++)
+      values[k].zero_beyond(lanes, key_at(k) < span.end ? args.head_dim_v : 0);
     UNROLL
     for (u32 h = 0; h < HEADS; h++) {
       UNROLL

@@ -4,5 +4,5 @@
 #include "attention/block.h"
 
 template <AttnMasked HEAD, class T> DEVICE void attn_masked(const AttentionArgs &args, u64 block) {
-  attn_block<Plan<T, BASE_HEAD_DIM << u32(HEAD), false, true>>(args, block);
+  attn_block<Plan<T, BASE_HEAD_DIM << u32(HEAD), Variant::AnyMasks>>(args, block);
 }

@@ -1,10 +1,8 @@
 // Where one sequence's queries and keys are, and which keys each query sees. Offsets and pages
 // come from device memory that the host has not seen, so they are checked here.
 
+#include "attention/plan.h"
 #include "index/ids.h"
-#include "prelude/tile_chain.h"
-
-template <class T> DEVICE constexpr T greatest(T a, T b) { return a < b ? b : a; }
 
 // Of keys. The tests do not short-circuit, which would compile to branches.
 struct Span {
@@ -14,6 +12,9 @@ struct Span {
   }
   DEVICE bool covers(i32 first, i32 count) const {
     return (first >= begin) & (first + count <= end);
+  }
+  DEVICE Span within(Span other) const {
+    return {greatest(begin, other.begin), least(end, other.end)};
   }
 };
 
@@ -25,6 +26,11 @@ template <class T> DEVICE const T *at(const Heads &heads, u64 outer, u32 head, u
   return typed<T>(heads.data) + outer * heads.strides[0] + head * heads.strides[1] +
          position * heads.strides[2];
 }
+
+// One row of a block. With GQA, the heads that share a key head are neighbouring rows.
+struct Row {
+  u32 head, query;
+};
 
 struct Sequence {
   // Its number, and its place along the tensors' first dimension.
@@ -81,65 +87,5 @@ struct Sequence {
       if (range[0] <= here && here < range[1])
         span = {least(span.begin, range[0]), greatest(span.end, range[1])};
     return {greatest(span.begin, 0), greatest(least(span.end, i32(keys)), 0)};
-  }
-};
-
-// Brings the keys and values of `span` to shared memory, through registers, so that one tile is
-// in flight while another is used. Whatever lies outside the span or the head is zero.
-template <class P, class WarpTile> struct KeyStager {
-  using T = typename P::T;
-  static constexpr u32 N = VECTOR_SIZE<T>, RUNS = BLOCK / (P::HEAD / N), RUN = P::KEYS / RUNS;
-  static_assert(PAGE_SIZE_MULTIPLE % RUN == 0);
-
-  const AttentionArgs &args;
-  const Sequence &sequence;
-  u32 head;
-  Span span;
-  u32 outer = sequence.outer;
-  Array<Vector<T, N>, RUN> keys = {}, values = {};
-
-  // A thread takes one vector of RUN neighbouring keys, and eight threads 128 bytes of each.
-  static DEVICE u32 first() { return thread_index() / 8 % RUNS * RUN; }
-  static DEVICE u32 dim() { return (thread_index() / 8 / RUNS * 8 + thread_index() % 8) * N; }
-
-  DEVICE void find_page(i32 tile) {
-    u32 key = tile + first();
-    if (args.block_table && span.overlaps(key, RUN)) {
-      divmod(key, args.page_size);
-      outer = typed<u32>(args.block_table)[u64(sequence.index) * args.block_table_stride + key];
-    }
-  }
-
-  // The tile's page has been found. This finds the next one's.
-  DEVICE void fetch(i32 tile) {
-    u32 key = computed_here(tile + first()), position = sequence.first_key + key;
-    bool wanted = span.overlaps(key, RUN);
-    if (args.block_table) {
-      u32 page = key;
-      position = divmod(page, args.page_size);
-      if (wanted && outer >= args.page_count) {
-        report(args, FAULT_BLOCK_TABLE, outer, args.page_count);
-        wanted = false;
-      }
-    }
-    auto load = [&](auto &run, const Heads &heads, u32 size) {
-      const T *from = at<T>(heads, outer, head, position) + dim();
-      UNROLL
-      for (u32 i = 0; i < RUN; i++, from += heads.strides[2]) {
-        run[i] = {};
-        if (wanted & (dim() < size) & span.covers(key + i, 1))
-          run[i] = Vector<T, N>::load(from);
-      }
-    };
-    load(keys, args.keys, args.head_dim);
-    load(values, args.values, args.head_dim_v);
-    find_page(tile + P::KEYS);
-  }
-
-  DEVICE void place(typename WarpTile::Staged &staged) const {
-    UNROLL
-    for (u32 i = 0; i < RUN; i++)
-      keys[i].store(staged.keys + (first() + i) * WarpTile::KEY_PITCH + dim());
-    WarpTile::place_values(staged, first(), dim(), values);
   }
 };

@@ -11,11 +11,6 @@ template <class T> DEVICE f32 tanh_for(f32 x) {
   return fabs(x) < 0.03f ? fma(x * x, x * (-1.0f / 3), x) : closed;
 }
 
-// One row of a block. With GQA, the heads that share a key head are neighbouring rows.
-struct Row {
-  u32 head, query;
-};
-
 template <class WarpTile, bool ANY_MASKS> struct Softmax {
   using T = typename WarpTile::T;
   using Scores = typename WarpTile::Scores;
@@ -23,19 +18,23 @@ template <class WarpTile, bool ANY_MASKS> struct Softmax {
   // The highest weight is two to this power. Without it, most weights of a long f16 row could be
   // subnormal, which some matrix cores take for zero.
   static constexpr f32 LIFT = same<T, f16> ? 15 : 0;
+  // In f32 a weight may reach two to this power before the outputs are rescaled, which is then
+  // rare.
+  static constexpr f32 SLACK = 3;
 
   const AttentionArgs &args;
   const Sequence &sequence;
+  bool reads_mask;
   Row rows[OWNED];
   Span visible[OWNED];
   Array<f32, OWNED> peaks, totals;
 
-  DEVICE Softmax(const AttentionArgs &args, const Sequence &sequence)
-      : args(args), sequence(sequence) {}
+  DEVICE Softmax(const AttentionArgs &args, const Sequence &sequence, bool reads_mask)
+      : args(args), sequence(sequence), reads_mask(reads_mask) {}
 
-  DEVICE void start(u32 owned, Row row) {
+  DEVICE void start(u32 owned, Row row, Span seen) {
     rows[owned] = row;
-    visible[owned] = sequence.visible(args, row.query);
+    visible[owned] = seen;
     peaks[owned] = lowest<f32>();
     totals[owned] = 0;
   }
@@ -53,7 +52,7 @@ template <class WarpTile, bool ANY_MASKS> struct Softmax {
     i32 leads[OWNED];
     UNROLL
     for (u32 owned = 0; owned < OWNED; owned++) {
-      slopes[owned] = typed<f32>(args.alibi_slopes)[computed_here(rows[owned].head)];
+      slopes[owned] = typed<f32>(read_here(args).alibi_slopes)[computed_here(rows[owned].head)];
       leads[owned] = computed_here(sequence.position(rows[owned].query) - first_key);
       leads[owned] -= WarpTile::lane_key();
     }
@@ -87,8 +86,8 @@ template <class WarpTile, bool ANY_MASKS> struct Softmax {
       apply_alibi(scores, first_key);
     if constexpr (ANY_MASKS)
       apply_any_masks(scores, first_key);
-    else if (args.mask_count > 0)
-      apply_plain_mask(args.masks[0], scores, first_key);
+    else if (reads_mask)
+      apply_plain_mask(read_here(args).masks[0], scores, first_key);
   }
 
   DEVICE void apply_plain_mask(const ScoreMask &mask, Scores &scores, i32 first_key) const {
@@ -122,31 +121,40 @@ template <class WarpTile, bool ANY_MASKS> struct Softmax {
       });
   }
 
-  // Turns scores into weights, and brings the warp tile's outputs to their scale.
+  // A row that has seen no key yet must not subtract infinity from itself.
+  DEVICE f32 base(u32 owned) const { return peaks[owned] == lowest<f32>() ? 0 : peaks[owned]; }
+
+  // Raises the peaks to the scores, and brings the totals and outputs to their scale.
+  DEVICE void follow(Scores &scores, WarpTile &warp_tile) {
+    Array<f32, OWNED> highest = peaks, factors;
+    for_each(scores, 0,
+             [&](f32 &score, u32 owned, i32) { highest[owned] = fmax(highest[owned], score); });
+    bool rose = false;
+    UNROLL
+    for (u32 owned = 0; owned < OWNED; owned++)
+      rose |= is_half<T> ? highest[owned] > peaks[owned]
+                         : (highest[owned] - peaks[owned]) * args.exponent_scale > SLACK;
+    if (!any_lane(rose))
+      return;
+    UNROLL
+    for (u32 owned = 0; owned < OWNED; owned++) {
+      f32 earlier = peaks[owned];
+      peaks[owned] = WarpTile::over_row(highest[owned], Larger());
+      factors[owned] = rough_exp2((earlier - base(owned)) * args.exponent_scale);
+      totals[owned] *= factors[owned];
+    }
+    warp_tile.rescale(factors);
+  }
+
+  // Turns scores into weights.
   DEVICE void weigh(Scores &scores, i32 first_key, WarpTile &warp_tile) {
     if (args.adjusts)
       adjust(scores, first_key);
     hide(scores, first_key);
-
-    Array<f32, OWNED> bases = peaks, factors;
-    for_each(scores, first_key,
-             [&](f32 &score, u32 owned, i32) { bases[owned] = fmax(bases[owned], score); });
-    bool rose = false;
-    UNROLL
-    for (u32 owned = 0; owned < OWNED; owned++) {
-      f32 peak = WarpTile::over_row(bases[owned], Larger());
-      // A row that has seen no key yet must not subtract infinity from itself.
-      bases[owned] = peak == lowest<f32>() ? 0 : peak;
-      factors[owned] = rough_exp2((peaks[owned] - bases[owned]) * args.exponent_scale);
-      totals[owned] *= factors[owned];
-      rose |= peak != peaks[owned];
-      peaks[owned] = peak;
-    }
-    if (rose)
-      warp_tile.rescale(factors);
+    follow(scores, warp_tile);
     // The difference comes first: scaled, a mask's most negative float would overflow.
     for_each(scores, first_key, [&](f32 &score, u32 owned, i32) {
-      score = rough_exp2(fma(score - bases[owned], args.exponent_scale, LIFT));
+      score = rough_exp2(fma(score - base(owned), args.exponent_scale, LIFT));
       totals[owned] += score;
     });
     if (ANY_MASKS && args.zeroed)

@@ -17,6 +17,8 @@ shared! {
     const ATTN_DECODE_ELEMENTS = 8;
     /// The most masks and biases that the scores can have.
     const MAX_SCORE_MASKS = 3;
+    /// Blocks of `attn_scan_mask` that share a key head's operands. Each leaves a flag.
+    const EXTREME_FLAGS = 16;
     /// What attention puts in `Fault::op`.
     const FAULT_CU_SEQLENS_Q = 16;
     const FAULT_CU_SEQLENS_K = 17;
@@ -48,6 +50,14 @@ shared! {
         hides_zeros: u32,
     }
 
+    /// A row of a mask hides the keys outside this span.
+    struct MaskSpan {
+        begin: u32,
+        end: u32,
+        /// Non-zero if it does anything else.
+        others: u32,
+    }
+
     /// Addresses of what the op does not have are null. The tables are contiguous.
     struct AttentionArgs {
         /// Its strides count rows.
@@ -56,6 +66,10 @@ shared! {
         keys: Heads,
         values: Heads,
         masks: [ScoreMask; 3],
+        /// What `attn_scan_mask` found: a `MaskSpan` for each row of the mask, and for each sequence
+        /// and key head, flags that are non-zero if an operand is NaN, infinite or huge.
+        mask_spans: Heads,
+        extremes: Address,
         alibi_slopes: Address,
         cu_seqlens_q: Address,
         cu_seqlens_k: Address,
@@ -67,6 +81,8 @@ shared! {
         softmaxes: Address,
         row_tiles: FastDivmod64,
         key_heads: FastDivmod64,
+        /// How many key heads' blocks take turns in the grid.
+        interleaved: FastDivmod64,
         splits: FastDivmod64,
         /// Query heads per key head.
         gqa_ratio: FastDivmod,
@@ -82,9 +98,7 @@ shared! {
         head_dim: u32,
         head_dim_v: u32,
         parts: u32,
-        /// Log2 of the threads along a row in `attn_combine`.
-        merge_lanes_shift: u32,
-        /// The same along a key, in `attn_decode`.
+        /// Log2 of the threads along a key, in `attn_decode`.
         key_lanes_shift: u32,
         /// Keys seen to the left and to the right of a query's own.
         window: [u32; 2],
@@ -101,6 +115,28 @@ shared! {
         unweighted: f32,
         /// Non-zero to multiply the values by the weights' rounding errors too.
         precise: u32,
+    }
+
+    struct MaskScanArgs {
+        attention: AttentionArgs,
+        /// Of the mask. One if it is the same for all.
+        heads: FastDivmod64,
+        queries: FastDivmod64,
+        /// In `extremes`.
+        flags: u64,
+    }
+
+    struct CombineArgs {
+        dst: Address,
+        partials: Address,
+        softmaxes: Address,
+        rows: u64,
+        parts: u32,
+        head_dim_v: u32,
+        /// Log2 of the threads along a row.
+        lanes_shift: u32,
+        exponent_scale: f32,
+        unweighted: f32,
     }
 
     /// The input is (batch, middle, inner, head size); the strides are of the first three.

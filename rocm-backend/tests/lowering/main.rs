@@ -2,6 +2,7 @@
 
 mod algorithms;
 mod limits;
+mod masks;
 
 use half::f16;
 use rocm_backend::{Buffer, Counters, DType, Device, Kind, Output, QuantType, Target, View};

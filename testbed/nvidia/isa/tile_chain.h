@@ -1,11 +1,19 @@
 // TileChain<T> in the layouts of tensor cores.
 
-DEVICE u32 wave_index() { return thread_index() / WAVE; }
+DEVICE u32 as_scalar(u32 value) { return value; }
+
+DEVICE bool any_lane(bool holds) { return __any_sync(~0u, holds); }
 
 DEVICE u32 computed_here(u32 value) {
   asm volatile("" : "+r"(value));
   return value;
 }
+
+template <class Args> DEVICE const Args &read_here(const Args &args) { return args; }
+
+constexpr bool BARRIER_WAITS_FOR_LOADS = false;
+
+DEVICE void keep_order() {}
 
 template <class T> struct TileChain {
   static constexpr u32 OWNED = 2;
@@ -30,8 +38,10 @@ template <class T> struct TileChain {
   // From the lane's own sums, `rounded`.
   static DEVICE Held hold_sums(const Vector<T, TILE_ITEMS> &own) { return bit_cast<Held>(own); }
 
-  static DEVICE void multiply_add(TileSums<T> &sums, const Held &held, const T *lines, u32 pitch) {
-    Tile<T>::multiply_add(sums, held, Tile<T>::load_right(lines, pitch));
+  static DEVICE Held load(const T *lines, u32 pitch) { return Tile<T>::load_right(lines, pitch); }
+
+  static DEVICE void multiply_add(TileSums<T> &sums, const Held &held, const Held &loaded) {
+    Tile<T>::multiply_add(sums, held, loaded);
   }
 
   // Over the lanes that own the same lines.

@@ -2,8 +2,16 @@
 
 #define DEVICE __attribute__((device, always_inline)) inline
 #define SHARED __attribute__((shared))
+// A file may ask for this many waves. With only one, CDNA's sums go in a second set of registers,
+// and are copied to and fro.
+#if defined(WAVES_PER_SIMD) && (defined(__gfx90a__) || defined(__gfx942__) ||                      \
+                                defined(__gfx950__) || defined(__gfx9_4_generic__))
+#define OCCUPANCY __attribute__((amdgpu_waves_per_eu(WAVES_PER_SIMD)))
+#else
+#define OCCUPANCY
+#endif
 #define KERNEL(threads)                                                                            \
-  extern "C" __attribute__((global, amdgpu_flat_work_group_size(1, threads))) void
+  extern "C" __attribute__((global, amdgpu_flat_work_group_size(1, threads))) OCCUPANCY void
 #define ARGUMENT const
 #define LIBRARY_FUNCTION(name, parameters, ...)                                                    \
   extern "C" __attribute__((device)) f32 __ocml_##name##_f32 parameters(f32);                      \

@@ -1,13 +1,40 @@
 // TileChain<T> in the layouts of AMD's matrix cores.
 
-// As a scalar, so that a branch on it is a real one: matrix instructions ignore the lane mask.
-DEVICE u32 wave_index() { return __builtin_amdgcn_readfirstlane(thread_index() / WAVE); }
+// For what all lanes agree on, so that a branch on it is a real one: matrix instructions ignore the
+// lane mask.
+DEVICE u32 as_scalar(u32 value) { return __builtin_amdgcn_readfirstlane(value); }
+
+DEVICE bool any_lane(bool holds) {
+#if defined(__GFX8__) || defined(__GFX9__)
+  return __builtin_amdgcn_ballot_w64(holds);
+#else
+  return __builtin_amdgcn_ballot_w32(holds);
+#endif
+}
 
 // Keeps the compiler from lifting what depends on `value` out of a loop, into scarce registers.
 DEVICE u32 computed_here(u32 value) {
   asm volatile("" : "+v"(value));
   return value;
 }
+
+// The same for a kernel's arguments, which are then read again where they are used.
+template <class Args> DEVICE const Args &read_here(const Args &args) {
+  u32 offset = 0;
+  asm volatile("" : "+s"(offset));
+  return (&args)[offset];
+}
+
+// Whatever the fences say, LLVM 21 drains every counter at a barrier, except on CDNA2 and later and
+// on RDNA1 and RDNA2.
+#if defined(__gfx90a__) || defined(__gfx942__) || defined(__gfx950__) || defined(__GFX10__)
+constexpr bool BARRIER_WAITS_FOR_LOADS = false;
+#else
+constexpr bool BARRIER_WAITS_FOR_LOADS = true;
+#endif
+
+// No instruction is moved past this. Else reads start so early that their results are spilled.
+DEVICE void keep_order() { __builtin_amdgcn_sched_barrier(0); }
 
 template <class T> struct TileChain {
   static constexpr u32 OWNED = 1;
@@ -53,8 +80,10 @@ template <class T> struct TileChain {
     }
   }
 
-  static DEVICE void multiply_add(TileSums<T> &sums, const Held &held, const T *lines, u32 pitch) {
-    Tile<T>::multiply_add(sums, Tile<T>::load_left(lines, pitch), held);
+  static DEVICE Held load(const T *lines, u32 pitch) { return Tile<T>::load_left(lines, pitch); }
+
+  static DEVICE void multiply_add(TileSums<T> &sums, const Held &held, const Held &loaded) {
+    Tile<T>::multiply_add(sums, loaded, held);
   }
 
   template <class F> static DEVICE f32 among_owners(f32 value, F combine) {

@@ -9,7 +9,7 @@ use candle_kernels::hip::args::{BASE_HEAD_DIM, PAGE_SIZE_MULTIPLE};
 use candle_kernels::hip::table::{AttnMasked, AttnPrefill};
 use candle_kernels::hip::{DType, Operation};
 
-const MAX_HEAD_SIZE: usize = (BASE_HEAD_DIM as usize / 2) << (AttnPrefill::ALL.len() - 1);
+const MAX_HEAD_SIZE: usize = (BASE_HEAD_DIM as usize / 2) << AttnPrefill::Head512 as usize;
 const MAX_MASKED_HEAD_SIZE: usize = (BASE_HEAD_DIM as usize) << (AttnMasked::ALL.len() - 1);
 const HEAD_SIZE_UNIT: usize = 8;
 

@@ -1,17 +1,19 @@
 //! Attention's arguments, and its launches.
 
 use super::problem::AttentionProblem;
-use super::select::{select, Tiling, DECODE_HEAD_SIZES};
+use super::select::{select, DECODE_HEAD_SIZES};
+use super::tiling::Tiling;
 use crate::arch::{AttentionAlgo, Target};
 use crate::error::{Error, Result};
 use crate::ir::{Attention, AttentionInputs, DType, Kind, Mask, MAX_MASKS};
 use crate::lower::launcher::{address_of, wide, Launcher, Op, View};
 use candle_kernels::hip::args::{
-    AttentionArgs, FastDivmod, FastDivmod64, Heads, ScoreMask, ATTN_DECODE_BLOCK,
-    ATTN_DECODE_ELEMENTS, BLOCK,
+    AttentionArgs, CombineArgs, FastDivmod, FastDivmod64, Heads, MaskScanArgs, MaskSpan, ScoreMask,
+    ATTN_DECODE_BLOCK, ATTN_DECODE_ELEMENTS, BLOCK, EXTREME_FLAGS,
 };
 use candle_kernels::hip::table::{
-    self, AttnCombine, AttnDecode, AttnDecodeGqa, AttnMasked, AttnPrefill, AttnSplitKv,
+    self, AttnCombine, AttnDecode, AttnDecodeGqa, AttnMasked, AttnPrefill, AttnScanMask,
+    AttnSplitKv,
 };
 use candle_kernels::hip::Operation;
 use std::f32::consts::LOG2_E;
@@ -104,6 +106,9 @@ impl Launcher<'_> {
         args.alibi_slopes = address_of(inputs.alibi_slopes);
         args.block_table = address_of(inputs.block_table);
         args.ranges = address_of(inputs.ranges);
+        if let Some(rows) = tiling.scanned_mask_rows {
+            self.scan_mask(problem, rows, args)?;
+        }
 
         let blocks = (problem.count.checked_mul(tiling.row_tiles * tiling.splits))
             .ok_or_else(|| Error::invalid(self.op_name, "`q` is too large"))?;
@@ -125,6 +130,10 @@ impl Launcher<'_> {
                 self.kernel(table::ATTN_MASKED, AttnMasked::ALL[bucket], dtype),
                 BLOCK,
             ),
+            AttentionAlgo::Prefill if tiling.is_tall => (
+                self.kernel(table::ATTN_PREFILL, AttnPrefill::Head64Tall, dtype),
+                BLOCK,
+            ),
             AttentionAlgo::Prefill => {
                 let head = AttnPrefill::ALL[bucket + usize::from(!problem.has_small_f32_heads())];
                 (self.kernel(table::ATTN_PREFILL, head, dtype), BLOCK)
@@ -132,10 +141,62 @@ impl Launcher<'_> {
         };
         self.launch_blocks(&kernel?, blocks, threads as usize, args)?;
         if parts > 1 {
-            let merge = self.kernel(table::ATTN_COMBINE, AttnCombine::Parts, dtype)?;
-            self.launch_blocks(&merge, rows, BLOCK as usize, args)?;
+            self.combine_parts(args, rows, dtype)?;
         }
         Ok(())
+    }
+
+    /// Adds the addresses of what it finds to `args`.
+    fn scan_mask(
+        &mut self,
+        problem: &AttentionProblem,
+        rows @ [batch, heads, queries]: [usize; 3],
+        args: &mut AttentionArgs,
+    ) -> Result<()> {
+        let words = size_of::<MaskSpan>() / size_of::<u32>();
+        let spans = self.scratch(DType::U32, &[batch, heads, queries, words])?;
+        let extremes = self.scratch(DType::U32, &[problem.count, EXTREME_FLAGS as usize])?;
+        args.mask_spans = Heads {
+            data: spans.address(),
+            strides: [0, 1, 2].map(|dim| match rows[dim] {
+                1 => 0,
+                _ => (spans.strides[dim] / words) as u64,
+            }),
+        };
+        args.extremes = extremes.address();
+        let scan = MaskScanArgs {
+            attention: *args,
+            heads: FastDivmod64::new(heads),
+            queries: FastDivmod64::new(queries),
+            flags: extremes.count() as u64,
+        };
+        let kernel = self.kernel(table::ATTN_SCAN_MASK, AttnScanMask::Rows, problem.dtype)?;
+        let blocks = extremes.count() + spans.count() / words;
+        self.launch_blocks(&kernel, blocks, BLOCK as usize, &scan)
+    }
+
+    fn combine_parts(&mut self, args: &AttentionArgs, rows: usize, dtype: DType) -> Result<()> {
+        let lanes = (args.head_dim_v as usize / 4).next_power_of_two();
+        let combine = CombineArgs {
+            dst: args.dst.data,
+            partials: args.partials,
+            softmaxes: args.softmaxes,
+            rows: rows as u64,
+            parts: args.parts,
+            head_dim_v: args.head_dim_v,
+            lanes_shift: lanes.ilog2(),
+            exponent_scale: args.exponent_scale,
+            unweighted: args.unweighted,
+        };
+        // A block for each row, unless those would have to take turns.
+        let (shared_out, threads) = match rows * BLOCK as usize {
+            threads if threads <= self.target.arch.resident_threads() => {
+                (AttnCombine::Parts, threads)
+            }
+            _ => (AttnCombine::Rows, rows * lanes),
+        };
+        let kernel = self.kernel(table::ATTN_COMBINE, shared_out, dtype)?;
+        self.launch(&kernel, threads, &combine)
     }
 }
 
@@ -197,6 +258,7 @@ fn arguments(
         zeroed: zeroed as u32,
         row_tiles: FastDivmod64::new(tiling.row_tiles),
         key_heads: FastDivmod64::new(k.dims[1]),
+        interleaved: FastDivmod64::new(tiling.interleaved),
         splits: FastDivmod64::new(tiling.splits),
         gqa_ratio: FastDivmod::new(problem.group as u32),
         page_size: FastDivmod::new(k.dims[2] as u32),
@@ -209,7 +271,6 @@ fn arguments(
         head_dim: q.dims[3] as u32,
         head_dim_v: size as u32,
         parts: parts as u32,
-        merge_lanes_shift: (size / 4).next_power_of_two().ilog2(),
         key_lanes_shift: (problem
             .head_size
             .next_power_of_two()

@@ -3,6 +3,7 @@
 mod launch;
 mod problem;
 mod select;
+mod tiling;
 
 pub use launch::AttentionChoice;
 #[cfg(test)]

@@ -26,6 +26,9 @@ pub struct AttentionProblem {
     pub is_plain: bool,
     /// Whether the usual tiled kernels can apply its masks.
     pub has_plain_masks: bool,
+    /// If it has one such mask, and no ALiBi or packed sequences: how many rows that mask has of its
+    /// own along batch, heads and queries.
+    pub mask_rows: Option<[usize; 3]>,
 }
 
 impl AttentionProblem {
@@ -43,6 +46,9 @@ impl AttentionProblem {
         };
         let queries = queries.min(q[2]);
         let window = (attention.window).map(|reach| reach.unwrap_or(usize::MAX).min(MAX_POSITIONS));
+        let has_plain_masks = inputs.has_plain_masks(attention);
+        let is_batched = inputs.alibi_slopes.is_none() && inputs.cu_seqlens.is_none();
+        let mask = (inputs.masks.iter().flatten().next()).filter(|_| has_plain_masks && is_batched);
         Some(Self {
             dtype: op.output.dtype,
             count: sequences * k[1],
@@ -52,11 +58,17 @@ impl AttentionProblem {
             key_capacity,
             window,
             head_size: q[3].max(inputs.v.dims[3]),
-            has_plain_masks: inputs.has_plain_masks(attention),
-            is_plain: attention.zeroed.is_none()
-                && inputs.alibi_slopes.is_none()
-                && inputs.cu_seqlens.is_none()
-                && window[0] >= key_capacity,
+            has_plain_masks,
+            mask_rows: mask.map(|mask| {
+                [0, 1, 2].map(|dim| {
+                    if mask.values.strides[dim] == 0 {
+                        1
+                    } else {
+                        q[dim]
+                    }
+                })
+            }),
+            is_plain: attention.zeroed.is_none() && is_batched && window[0] >= key_capacity,
         })
     }
 
@@ -75,8 +87,8 @@ impl AttentionProblem {
         (self.padded_head_size() / NARROWEST).ilog2() as usize
     }
 
-    /// Without matrix cores, padding a small head costs as much as the head, so these have a
-    /// prefill kernel of their own.
+    /// In f32 the products are most of the time, and padding a small head would double them. So
+    /// these have a prefill kernel of their own.
     pub fn has_small_f32_heads(&self) -> bool {
         self.dtype == DType::F32 && self.head_size <= NARROWEST / 2
     }

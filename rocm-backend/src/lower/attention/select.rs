@@ -1,4 +1,4 @@
-//! The choice of attention's algorithm, and of how many ways it splits the keys.
+//! The choice of attention's algorithm, and the rows that its blocks take.
 
 use super::problem::AttentionProblem;
 use crate::arch::{AttentionAlgo, AttentionTuning, Target};
@@ -62,7 +62,7 @@ fn rereading_costs(problem: &AttentionProblem, tuning: &AttentionTuning) -> bool
 }
 
 /// Whether large blocks, one for each head, would have to take turns.
-fn has_many_heads(problem: &AttentionProblem, target: &Target) -> bool {
+pub fn has_many_heads(problem: &AttentionProblem, target: &Target) -> bool {
     problem.count.saturating_mul(problem.group) > target.arch.compute_units
 }
 
@@ -79,64 +79,19 @@ fn waves_per_head(problem: &AttentionProblem) -> usize {
     (problem.padded_head_size()).div_ceil(MAX_HEAD_DIM_PER_WAVE as usize)
 }
 
-fn shares(algo: AttentionAlgo, problem: &AttentionProblem) -> usize {
+pub fn shares(algo: AttentionAlgo, problem: &AttentionProblem) -> usize {
     match algo {
         AttentionAlgo::SplitKv => SPLIT_KV_WAVES as usize / waves_per_head(problem),
         _ => 1,
     }
 }
 
-fn block_rows(algo: AttentionAlgo, problem: &AttentionProblem, target: &Target) -> usize {
+pub fn block_rows(algo: AttentionAlgo, problem: &AttentionProblem, target: &Target) -> usize {
     let arch = &target.arch;
     match algo {
         AttentionAlgo::Decode => decode_heads(problem, target),
         _ => {
             BLOCK as usize / arch.wave_size * TILE / waves_per_head(problem) / shares(algo, problem)
-        }
-    }
-}
-
-/// How the blocks share one piece of the work.
-#[derive(Debug)]
-pub struct Tiling {
-    pub block_rows: usize,
-    /// For `Decode`.
-    pub has_small_blocks: bool,
-    pub row_tiles: usize,
-    pub splits: usize,
-    /// Partial results that a block leaves for each row.
-    pub shares: usize,
-}
-
-impl Tiling {
-    pub fn new(algo: AttentionAlgo, problem: &AttentionProblem, target: &Target) -> Self {
-        let (arch, tuning) = (&target.arch, &target.tuning.attention);
-        let block_rows = block_rows(algo, problem, target);
-        let has_small_blocks = block_rows > 1 || has_many_heads(problem, target);
-        // Never none, because it takes a block to find a sequence longer than was promised.
-        let row_tiles = problem.rows().div_ceil(block_rows).max(1);
-        // Splitting aims to fill the GPU once. With wide heads a block fills a compute unit.
-        let blocks_per_unit = match algo {
-            AttentionAlgo::Decode if has_small_blocks => 2,
-            AttentionAlgo::SplitKv if problem.head_bucket() == 0 => 2,
-            AttentionAlgo::Prefill if waves_per_head(problem) <= 2 => 2,
-            _ => 1,
-        };
-        let min_keys = match algo {
-            AttentionAlgo::Decode if problem.keys < tuning.min_decode_keys_to_split => usize::MAX,
-            AttentionAlgo::Decode => tuning.min_keys_per_decode_split,
-            // f32 has no matrix cores here, so each key takes longer.
-            _ if problem.dtype == DType::F32 => tuning.min_keys_per_split / 2,
-            _ => tuning.min_keys_per_split,
-        };
-        let blocks = problem.count.saturating_mul(row_tiles);
-        let splits = arch.compute_units * blocks_per_unit / blocks;
-        Self {
-            block_rows,
-            has_small_blocks,
-            row_tiles,
-            splits: splits.min(problem.keys / min_keys.max(1)).max(1),
-            shares: shares(algo, problem),
         }
     }
 }
