@@ -3,6 +3,7 @@
 mod algorithms;
 mod limits;
 mod tiles;
+mod masks;
 
 use half::f16;
 use rocm_backend::{Buffer, Counters, DType, Device, Kind, Output, QuantType, Target, View};
