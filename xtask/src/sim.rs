@@ -37,6 +37,12 @@ pub struct Args {
     /// Print dispatches, instructions and bytes moved, by kernel, as each process ends
     #[arg(long)]
     stats: bool,
+    /// Print cycles, LDS conflicts, cache lines and waits, by kernel, as each process ends
+    #[arg(long, conflicts_with = "dry_run")]
+    cost: bool,
+    /// Append those counts to a file, as a line of JSON for each dispatch
+    #[arg(long, value_name = "FILE", conflicts_with = "dry_run")]
+    cost_log: Option<PathBuf>,
     /// Decode all of each module as it loads, and list the instructions that cannot be simulated
     #[arg(long)]
     audit: bool,
@@ -90,6 +96,7 @@ pub fn run(args: Args) -> Result<()> {
         ("NO_CHECKS", args.no_checks.then_some(1)),
         ("SEED", args.seed),
         ("STATS", args.stats.then_some(1)),
+        ("COST", args.cost.then_some(1)),
         ("AUDIT", args.audit.then_some(1)),
         ("DRY_RUN", args.dry_run.then_some(1)),
         ("FAIL_ALLOCATION", args.fail_allocation),
@@ -100,6 +107,10 @@ pub fn run(args: Args) -> Result<()> {
         if let Some(value) = value {
             command.env(format!("CANDLE_SIM_{name}"), value.to_string());
         }
+    }
+    if let Some(log) = args.cost_log {
+        // The command may change its folder, as `cargo test` does.
+        command.env("CANDLE_SIM_COST_LOG", std::path::absolute(log)?);
     }
     process::forget_own_package(&mut command);
     Err(command.exec()).with_context(|| format!("cannot run {:?}", args.command[0]))

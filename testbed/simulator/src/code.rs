@@ -1,9 +1,11 @@
 //! A loaded code object, and its instructions, decoded a basic block at a time on first use.
 
 use crate::allocations;
+use crate::config::CONFIG;
 use crate::disassembler::disassemble;
 use crate::isa::{self, Decoded, Step};
 use crate::target::Target;
+use kernel_cost::{Effect, Hardware, Issue};
 use object::elf::{FileHeader64, PT_LOAD, SHT_DYNSYM, STT_FUNC, STT_OBJECT};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym};
 use object::LittleEndian as LE;
@@ -38,6 +40,17 @@ pub struct Block {
     pub instructions: u64,
     pub end: u64,
     pub waits: wait_counters::Block,
+    /// These two stay empty unless costs are counted.
+    pub issue: Issue,
+    pub marks: Vec<Mark>,
+}
+
+/// An instruction that the recorder of costs must hear of.
+pub struct Mark {
+    /// How many of the block's steps have run once it has.
+    pub steps: usize,
+    pub site: u32,
+    pub effect: Effect,
 }
 
 type Page = Box<[OnceLock<Box<Block>>]>;
@@ -148,6 +161,15 @@ impl CodeObject {
         format!("`{text}` at {:#x}", address.wrapping_sub(self.base))
     }
 
+    /// An instruction's address within the code object.
+    pub fn site(&self, address: u64) -> u32 {
+        address.wrapping_sub(self.base) as u32
+    }
+
+    pub fn describe_site(&self, site: u32) -> String {
+        self.describe(self.base + u64::from(site))
+    }
+
     /// Decodes every function, and gives one example for each reason why that failed.
     pub fn unsupported_instructions(&self) -> Vec<String> {
         let mut by_reason = BTreeMap::new();
@@ -201,13 +223,27 @@ impl CodeObject {
             instructions: 0,
             end: start,
             waits: wait_counters::Block::new(Generation::of(self.target.name)),
+            issue: Issue::default(),
+            marks: Vec::new(),
         };
+        let hardware = CONFIG.counts_cost().then(|| Hardware::of(self.target.name));
         loop {
             let address = block.end;
             let (text, decoded, size) = self.decode(address);
             block.waits.push(address, &text);
             block.end += size;
             block.instructions += 1;
+            if let Some(hardware) = &hardware {
+                block.issue.add(&text, hardware);
+                let has_step = !matches!(decoded, Ok(Decoded::Nothing));
+                block
+                    .marks
+                    .extend(Effect::of(&text, hardware).map(|effect| Mark {
+                        steps: block.steps.len() + usize::from(has_step),
+                        site: self.site(address),
+                        effect,
+                    }));
+            }
             let (step, last): (Step, _) = match decoded {
                 Ok(Decoded::Nothing) => continue,
                 Ok(Decoded::Plain(step)) => (step, false),

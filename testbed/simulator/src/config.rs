@@ -12,6 +12,8 @@ pub struct Config {
     pub checks: bool,
     pub seed: u64,
     pub stats: bool,
+    pub cost: bool,
+    pub cost_log: Option<String>,
     pub audit: bool,
     pub dry_run: bool,
     pub fail_allocation: Option<u64>,
@@ -30,12 +32,20 @@ pub static CONFIG: LazyLock<Config> = LazyLock::new(|| Config {
     checks: !flag("NO_CHECKS"),
     seed: number("SEED").unwrap_or(0),
     stats: flag("STATS"),
+    cost: flag("COST"),
+    cost_log: text("COST_LOG"),
     audit: flag("AUDIT"),
     dry_run: flag("DRY_RUN"),
     fail_allocation: number("FAIL_ALLOCATION"),
     fail_dispatch: number("FAIL_DISPATCH"),
     handler_delay: Duration::from_micros(number("HANDLER_DELAY").unwrap_or(0)),
 });
+
+impl Config {
+    pub fn counts_cost(&self) -> bool {
+        self.cost || self.cost_log.is_some()
+    }
+}
 
 fn text(name: &str) -> Option<String> {
     std::env::var(format!("CANDLE_SIM_{name}"))

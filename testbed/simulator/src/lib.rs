@@ -7,6 +7,7 @@
 mod allocations;
 mod code;
 mod config;
+mod cost;
 mod disassembler;
 mod dispatch;
 mod failure;

@@ -14,5 +14,5 @@ mod scan;
 mod tests;
 
 pub use counters::{Block, Counters};
-pub use footprint::{Conflict, Generation};
+pub use footprint::{Conflict, Counter, Footprint, Generation};
 pub use scan::{d16_hazards, Line};

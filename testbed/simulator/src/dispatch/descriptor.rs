@@ -11,7 +11,9 @@ use std::array;
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct KernelDescriptor {
-    _segment_sizes: [u32; 4],
+    _segment_sizes: [u32; 2],
+    pub(super) argument_bytes: u32,
+    _unused: u32,
     entry_offset: i64,
     _reserved: [u32; 6],
     resources1: u32,
@@ -46,7 +48,12 @@ impl KernelDescriptor {
         }
     }
 
-    fn vgpr_count(&self, family: Family) -> usize {
+    /// Whether RDNA keeps a workgroup's waves to one CU.
+    pub(super) fn has_cu_mode(&self) -> bool {
+        self.resources1 & 1 << 29 == 0
+    }
+
+    pub(super) fn vgpr_count(&self, family: Family) -> usize {
         let granule = if self.wave_size() == 32 || family.is_cdna() {
             8
         } else {

@@ -6,12 +6,14 @@ mod packet;
 pub use descriptor::KernelDescriptor;
 pub use packet::DispatchPacket;
 
-use crate::code::CodeObject;
+use crate::code::{Block, CodeObject};
 use crate::config::CONFIG;
 use crate::machine::{Fault, Group, State, Wave, LDS_BYTES};
-use crate::{die, lock, stats};
+use crate::{cost, die, lock, stats};
 use descriptor::WaveInputs;
+use kernel_cost::{Hardware, Launch, Record, Recorder, Resources};
 use std::array;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{LazyLock, Mutex};
 use std::thread;
@@ -112,10 +114,20 @@ impl<'a> Dispatch<'a> {
     }
 
     pub fn run(&self) {
+        if CONFIG.stats {
+            let one = stats::Counters {
+                dispatches: 1,
+                ..Default::default()
+            };
+            stats::record(self.name, one);
+        }
+        if CONFIG.counts_cost() {
+            return cost::record(&self.measure());
+        }
         let start = Instant::now();
         thread::scope(|scope| {
             let mut alone = true;
-            self.work(1, || {
+            self.work(|| {
                 let left = self
                     .count()
                     .saturating_sub(self.started.load(Ordering::Relaxed));
@@ -123,11 +135,46 @@ impl<'a> Dispatch<'a> {
                     alone = false;
                     for _ in 1..left.min(*CORES as u64) {
                         // If no thread can start, this one does the work.
-                        let _ = thread::Builder::new().spawn_scoped(scope, || self.work(0, || ()));
+                        let _ = thread::Builder::new().spawn_scoped(scope, || self.work(|| ()));
                     }
                 }
             });
         });
+    }
+
+    /// Runs the workgroups in the order that the model of costs hands them out.
+    fn measure(&self) -> Record {
+        let (target, wave_size) = (self.code.target, self.descriptor.wave_size() as u32);
+        let items: u32 = self.packet.workgroup.map(u32::from).iter().product();
+        let arguments = self.packet.kernarg;
+        let launch = Launch {
+            hardware: Hardware::of(target.name),
+            chip: target.chip(),
+            resources: Resources {
+                vector_registers: self.descriptor.vgpr_count(target.family) as u32,
+                lds_bytes: self.packet.lds_bytes,
+                waves: items.div_ceil(wave_size),
+                wave_size,
+                cu_mode: self.descriptor.has_cu_mode(),
+            },
+            workgroups: self.count(),
+            arguments: arguments..arguments + u64::from(self.descriptor.argument_bytes),
+        };
+        let (counts, sites) = launch.measure(*CORES, |positions, recorder| {
+            self.on_a_unit(|unit| {
+                unit.group.recorder = Some(recorder);
+                for &position in positions {
+                    self.run_workgroup(unit, position);
+                }
+                (unit.group.recorder.take()).unwrap_or_else(|| die("the recorder is gone"))
+            })
+        });
+        let describe = |(site, counts)| (self.code.describe_site(site), counts);
+        Record {
+            kernel: self.name.into(),
+            counts,
+            instructions: sites.into_iter().map(describe).collect(),
+        }
     }
 
     fn count(&self) -> u64 {
@@ -136,26 +183,28 @@ impl<'a> Dispatch<'a> {
             .fold(1, |count, &size| count.saturating_mul(size))
     }
 
-    fn work(&self, dispatches: u64, mut between_workgroups: impl FnMut()) {
-        let mut unit = lock(&IDLE_UNITS).pop().unwrap_or_default();
-        unit.group.counters = stats::Counters {
-            dispatches,
-            ..Default::default()
-        };
-        unit.group.global.start_dispatch(self.gpu);
-        loop {
+    fn work(&self, mut between_workgroups: impl FnMut()) {
+        self.on_a_unit(|unit| loop {
             let turn = self.started.fetch_add(1, Ordering::Relaxed);
             if turn >= self.count() {
                 break;
             }
             let position = u128::from(self.first) + u128::from(turn) * u128::from(self.stride);
-            self.run_workgroup(&mut unit, (position % u128::from(self.count())) as u64);
+            self.run_workgroup(unit, (position % u128::from(self.count())) as u64);
             between_workgroups();
-        }
+        })
+    }
+
+    fn on_a_unit<T>(&self, work: impl FnOnce(&mut ComputeUnit) -> T) -> T {
+        let mut unit = lock(&IDLE_UNITS).pop().unwrap_or_default();
+        unit.group.counters = stats::Counters::default();
+        unit.group.global.start_dispatch(self.gpu);
+        let result = work(&mut unit);
         if CONFIG.stats {
             stats::record(self.name, unit.group.counters);
         }
         lock(&IDLE_UNITS).push(unit);
+        result
     }
 
     fn run_workgroup(&self, unit: &mut ComputeUnit, position: u64) {
@@ -181,6 +230,7 @@ impl<'a> Dispatch<'a> {
         for (index, wave) in waves.iter_mut().enumerate() {
             self.descriptor.start(wave, &self.inputs, id, shape, index);
         }
+        tell_recorder(group, |recorder| recorder.start_workgroup(count));
         group
             .lds
             .start_workgroup(self.packet.lds_bytes as usize, self.strict, count);
@@ -201,7 +251,7 @@ impl<'a> Dispatch<'a> {
                 continue;
             }
             let Some(waiting) = find(State::AtBarrier) else {
-                return;
+                return tell_recorder(group, Recorder::end_workgroup);
             };
             if let Some(ended) = find(State::Ended).filter(|_| self.strict) {
                 let reason = format!("missed barrier: wave {ended} ended without reaching it");
@@ -214,6 +264,7 @@ impl<'a> Dispatch<'a> {
                 wave.state = State::Running;
             }
             group.lds.pass_barrier();
+            tell_recorder(group, Recorder::pass_barrier);
         }
     }
 
@@ -227,7 +278,7 @@ impl<'a> Dispatch<'a> {
                 let reason = format!("jump to {:#x}, outside the code object", wave.pc);
                 return Err((last_instruction, reason.into()));
             };
-            wave.pc = block.end;
+            let start = std::mem::replace(&mut wave.pc, block.end);
             last_instruction = block.end - 4;
             group.counters.instructions += block.instructions;
             if checks {
@@ -236,9 +287,18 @@ impl<'a> Dispatch<'a> {
                     (address, format!("{conflict}\n  load         {load}").into())
                 })?;
             }
-            for (index, step) in block.steps.iter().enumerate() {
-                step(wave, group).map_err(|fault| (block.addresses[index], fault))?;
+            let mut done = 0;
+            if let Some(recorder) = &mut group.recorder {
+                recorder.issue(self.code.site(start), &block.issue);
+                for mark in &block.marks {
+                    run_steps(block, done..mark.steps, wave, group)?;
+                    done = mark.steps;
+                    tell_recorder(group, |recorder| {
+                        recorder.retire(wave.index.into(), mark.site, mark.effect)
+                    });
+                }
             }
+            run_steps(block, done..block.steps.len(), wave, group)?;
         }
         Ok(())
     }
@@ -251,6 +311,25 @@ impl<'a> Dispatch<'a> {
             self.code.describe(address),
             CONFIG.seed
         ))
+    }
+}
+
+#[inline(always)]
+fn run_steps(
+    block: &Block,
+    range: Range<usize>,
+    wave: &mut Wave,
+    group: &mut Group,
+) -> Result<(), (u64, Fault)> {
+    for (step, index) in block.steps[range.clone()].iter().zip(range) {
+        step(wave, group).map_err(|fault| (block.addresses[index], fault))?;
+    }
+    Ok(())
+}
+
+fn tell_recorder(group: &mut Group, tell: impl FnOnce(&mut Recorder)) {
+    if let Some(recorder) = &mut group.recorder {
+        tell(recorder);
     }
 }
 

@@ -48,6 +48,9 @@ pub fn scalar_load(name: &str, i: &mut Instruction) -> Decode {
             Access::Read,
         )?;
         group.counters.bytes_read += width.bytes;
+        if let Some(recorder) = &mut group.recorder {
+            recorder.touch_scalar(address, width.bytes);
+        }
         let registers = &mut wave.sgprs[to..to + width.words()];
         // SAFETY: checked above.
         unsafe {

@@ -4,6 +4,7 @@ use super::atomic::Atomic;
 use super::syntax::Field;
 use crate::machine::{lanes_of, Access, Fault, Group, Row, LANES};
 use crate::target::Family;
+use kernel_cost::LdsAccess;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
@@ -135,6 +136,10 @@ impl Transfer {
         if self.access() != Access::Read {
             group.counters.bytes_written += bytes;
         }
+        if let Some(recorder) = &mut group.recorder {
+            let stores = self.access() != Access::Read;
+            recorder.touch_global(addresses, active, self.bytes(), stores);
+        }
         // SAFETY: just checked.
         unsafe { self.apply(rows, |lane| addresses[lane], active) }
     }
@@ -151,6 +156,14 @@ impl Transfer {
         let outside = group
             .lds
             .check(offsets, active, self.bytes(), self.access(), wave)?;
+        if let Some(recorder) = &mut group.recorder {
+            let access = match self.access() {
+                Access::Read => LdsAccess::Read,
+                Access::Write => LdsAccess::Write,
+                Access::Atomic => LdsAccess::Atomic,
+            };
+            recorder.touch_lds(&offsets.0, active, self.bytes(), access);
+        }
         let base = group.lds.base();
         // SAFETY: just checked.
         unsafe { self.apply_at(rows, base, offsets, active & !outside)? };

@@ -23,4 +23,6 @@ pub struct Group {
     /// Where a vector operation leaves its result before EXEC and modifiers apply.
     pub result: [Row; 2],
     pub counters: Counters,
+    /// Only while costs are counted.
+    pub recorder: Option<kernel_cost::Recorder>,
 }

@@ -3,6 +3,7 @@
 
 mod checks;
 mod child;
+mod cost;
 mod gemm;
 mod hip;
 mod hipblaslt;
