@@ -11,6 +11,7 @@ mod overlay;
 mod parity;
 mod paths;
 mod process;
+mod race;
 mod rebase;
 mod rocm_root;
 mod run;
@@ -63,6 +64,8 @@ enum Task {
     Bindings,
     /// Compile the kernels for each target, print what they use, and check their machine code
     Kernels(kernels::Args),
+    /// Count what a layer costs us and llama.cpp on the simulator, side by side
+    Race(race::Args),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -82,6 +85,7 @@ fn main() -> anyhow::Result<()> {
         Task::References { names } => judge::references(&names),
         Task::TestWorker(release) => worker::run(release),
         Task::Kernels(args) => kernels::run(args),
+        Task::Race(args) => race::run(args),
         Task::Cycles(args) => cycles::run(args),
         Task::Bindings => bindings::run(),
         Task::Parity => parity::run(),

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 const LIBRARY: &str = "librocm_simulator.so";
-const TARGETS: [&str; 9] = [
+pub const TARGETS: [&str; 9] = [
     "gfx906", "gfx90a", "gfx942", "gfx1030", "gfx1032", "gfx1036", "gfx1100", "gfx1151", "gfx1201",
 ];
 
@@ -117,7 +117,7 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 /// Builds for this CPU, in a target folder of its own so that the flags rebuild nothing else.
-fn build_simulator() -> Result<PathBuf> {
+pub fn build_simulator() -> Result<PathBuf> {
     let target = paths::checkout().join("target/simulator");
     if !target.join("release").join(LIBRARY).exists() {
         eprintln!("Building the simulator");

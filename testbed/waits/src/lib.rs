@@ -15,4 +15,4 @@ mod tests;
 
 pub use counters::{Block, Counters};
 pub use footprint::{Conflict, Counter, Footprint, Generation};
-pub use scan::{d16_hazards, Line};
+pub use scan::{d16_hazards, successors, Line};

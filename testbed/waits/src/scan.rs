@@ -45,7 +45,8 @@ pub fn d16_hazards(function: &[Line], generation: Generation) -> Vec<(&Line, Con
     (0..function.len()).filter_map(follow).collect()
 }
 
-fn successors(function: &[Line], index: usize) -> impl Iterator<Item = usize> {
+/// The instructions that may run next.
+pub fn successors(function: &[Line], index: usize) -> impl Iterator<Item = usize> {
     let text = &function[index].text;
     let (name, operand) = text.split_once(' ').unwrap_or((text, ""));
     let at = |address| {
