@@ -1,6 +1,7 @@
 //! What a kernel's machine code must hold, and how many of its waves fit a SIMD.
 
 use super::code_object::Kernel;
+use kernel_cost::{Hardware, Resources};
 use wait_counters::{d16_hazards, Generation};
 
 /// Kernels whose names start and end so must use one of these instructions on these targets.
@@ -79,32 +80,17 @@ pub fn problems(target: &str, kernel: &Kernel) -> Vec<String> {
         }
     }
     problems
-        .iter()
-        .map(|problem| format!("{target}: {} {problem}", kernel.name))
-        .collect()
 }
 
 /// Waves a SIMD, as vector registers and LDS allow for blocks of the largest size.
 pub fn occupancy(target: &str, kernel: &Kernel) -> u32 {
-    // Registers a SIMD and the unit they are given out in, and the most waves.
-    let (registers, unit, most) = match target {
-        "gfx1100" | "gfx1101" | "gfx1151" | "gfx1200" | "gfx1201" => (1536, 24, 16),
-        _ if starts_with_any(target, SINCE_CDNA2) => (512, 8, 8),
-        _ if target.starts_with("gfx9") => (256, 4, 10),
-        _ => (1024, 16, 16),
-    };
-    // What four SIMDs share.
-    let lds: u32 = match target {
-        "gfx950" => 160 << 10,
-        _ if target.starts_with("gfx9") => 64 << 10,
-        _ => 128 << 10,
-    };
-    let by_lds = lds.checked_div(kernel.lds).map_or(most, |blocks| {
-        (blocks * kernel.max_threads.div_ceil(kernel.wave_size)).div_ceil(4)
-    });
-    (registers / kernel.vector_registers.max(1).next_multiple_of(unit))
-        .min(by_lds)
-        .min(most)
+    Hardware::of(target).occupancy(&Resources {
+        vector_registers: kernel.vector_registers,
+        lds_bytes: kernel.lds,
+        waves: kernel.max_threads.div_ceil(kernel.wave_size),
+        wave_size: kernel.wave_size,
+        cu_mode: false,
+    })
 }
 
 #[cfg(test)]
@@ -144,10 +130,7 @@ mod tests {
         assert_eq!(problems("gfx1030", &kernel("v_fma_f32", 0)), [""; 0]);
         assert_eq!(
             problems("gfx1100", &kernel("v_fma_f32", 12)),
-            [
-                "gfx1100: gemm_strided_bf16 spills 12 bytes a lane",
-                "gfx1100: gemm_strided_bf16 lacks v_wmma_"
-            ]
+            ["spills 12 bytes a lane", "lacks v_wmma_"]
         );
     }
 
@@ -158,19 +141,5 @@ mod tests {
             let found = problems(target, &kernel(code, 0)).concat();
             assert!(found.contains("at 0x4, `v_mov_b16_e32 v2.h, 0`, has a 16-bit load hazard"));
         }
-    }
-
-    #[test]
-    fn the_scarcer_of_registers_and_lds_sets_the_occupancy() {
-        let using = |vector_registers, lds| Kernel {
-            vector_registers,
-            lds,
-            max_threads: 256,
-            wave_size: 32,
-            ..Kernel::default()
-        };
-        assert_eq!(occupancy("gfx1100", &using(40, 0)), 16);
-        assert_eq!(occupancy("gfx1100", &using(195, 0)), 7);
-        assert_eq!(occupancy("gfx1100", &using(40, 40960)), 6);
     }
 }
