@@ -73,8 +73,10 @@ fn run(file: &Path, context: usize, tokens: usize) -> Result<()> {
         model.forward(&ids, position)?.to_vec2::<f32>()?;
         Ok(device.synchronize()?)
     };
-    // This warms up. The model drops its KV cache when it next starts at position 0.
-    pass(0, 1)?;
+    if context == 0 {
+        // This warms up. The model drops its KV cache when it next starts at position 0.
+        pass(0, 1)?;
+    }
     // The first token after a prompt moves the KV cache to make room, which later ones seldom do.
     let generated = context.min(2);
     if context > generated {
