@@ -80,6 +80,8 @@ test-targets:
 	set -e; once=; for target in $(TARGETS); do \
 		echo "== $$target"; \
 		cargo xtask sim --arch $$target --audit -- cargo xtask test $$once $(WITH_ROCM); \
+		CANDLE_ROCM_BLAS=on cargo xtask sim --arch $$target -- cargo xtask test --test rocm_ops \
+			--only matmul::more_rows --only conv:: $(WITH_ROCM); \
 		once="--skip quantized_tests::imatrix_ --skip models_on_the_cpu"; \
 	done
 	CANDLE_ROCM_ALLOCATOR=caching $(SIMULATED_TEST) --test rocm_ops --test rocm_fusion \

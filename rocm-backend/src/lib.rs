@@ -18,9 +18,10 @@ mod lower;
 mod memory;
 pub mod probe;
 mod settings;
+mod setup;
 
 pub use arch::{Arch, AttentionAlgo, ConvAlgo, Forced, Limits, MatmulAlgo, Target, Tuning};
-pub use arch::{BlasTuning, Tunable, Value as TunedValue};
+pub use arch::{BlasTuning, Tunable, Unfit, Value as TunedValue};
 pub use custom::{CustomKernel, KernelSource};
 pub use device::{Argument, Buffer, CustomOpScope, Device, Operand, Output, View};
 pub use error::{Error, Result};
@@ -33,3 +34,4 @@ pub use ir::{Binary, Compare, DType, Normalize, Operation, Random, Rope, Unary};
 pub use ir::{Dims, QuantType, Scalar};
 pub use memory::{MemoryUse, WeightSizes};
 pub use settings::Compilation;
+pub use setup::{Setup, TuningFile};

@@ -2,6 +2,7 @@
 
 use crate::error::Result;
 use crate::hip::{hiprtc, Blas, GpuInfo, Hip};
+use crate::setup::Setup;
 use candle_kernels::hip::MODULES;
 use std::cmp::Reverse;
 use std::path::PathBuf;
@@ -45,6 +46,11 @@ pub fn rocblas() -> Result<Library> {
 /// Whether rocBLAS is installed, and has kernels for the GPU.
 pub fn rocblas_serves(gpu: &GpuInfo) -> bool {
     Hip::library().is_ok_and(|hip| Blas::check_serves(hip, gpu).is_ok())
+}
+
+/// What a process would run the GPU with.
+pub fn setup(gpu: &GpuInfo) -> Result<Setup> {
+    Setup::of(Hip::library()?, gpu)
 }
 
 /// In the order of HIP's ordinals.

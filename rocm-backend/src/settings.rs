@@ -1,6 +1,7 @@
 //! The environment variables that choose among a few ways of running.
 
 use crate::error::{Error, Result};
+use std::path::PathBuf;
 
 /// When kernels are generated for the graphs of ops that no ordinary kernel does at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,4 +49,35 @@ pub fn compilation() -> Result<Compilation> {
         "CANDLE_ROCM_JIT",
         &[("background", Background), ("wait", AtOnce), ("off", Off)],
     )
+}
+
+/// Whether rocBLAS gets every type or none. `None` leaves that to the tuning.
+pub fn blas() -> Result<Option<bool>> {
+    choice(
+        "CANDLE_ROCM_BLAS",
+        &[("auto", None), ("on", Some(true)), ("off", Some(false))],
+    )
+}
+
+pub enum TuningPlace {
+    Nowhere,
+    File(PathBuf),
+    /// With a file for each kind of GPU that has been tuned.
+    Folder(PathBuf),
+}
+
+pub fn tuning_place() -> TuningPlace {
+    let named = std::env::var_os("CANDLE_ROCM_TUNING").unwrap_or_default();
+    match &*named.to_string_lossy().trim().to_lowercase() {
+        "" => {}
+        "off" => return TuningPlace::Nowhere,
+        _ => return TuningPlace::File(named.into()),
+    }
+    // XDG's specification has a relative path ignored.
+    let chosen = std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from);
+    let usual = std::env::home_dir().map(|home| home.join(".config"));
+    match chosen.into_iter().chain(usual).find(|it| it.is_absolute()) {
+        Some(config) => TuningPlace::Folder(config.join("candle-rocm/tuning")),
+        None => TuningPlace::Nowhere,
+    }
 }

@@ -83,6 +83,10 @@ pub fn run(args: Args) -> Result<()> {
         targets.dedup();
         command.env("CANDLE_ROCM_ARCH", targets.join(","));
     }
+    // What was tuned on a real GPU is not for a simulated one, and no test may depend on it.
+    if env::var_os("CANDLE_ROCM_TUNING").is_none_or(|file| file.is_empty()) {
+        command.env("CANDLE_ROCM_TUNING", "off");
+    }
     let settings = [
         ("ROCM", args.release.major),
         ("INTEGRATED", args.integrated.map(|index| index as u32)),

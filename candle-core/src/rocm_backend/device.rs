@@ -141,8 +141,10 @@ impl RocmDevice {
         })))
     }
 
+    /// For `candle-rocm tune`. It is not a stable API.
+    #[doc(hidden)]
     #[inline]
-    pub(super) fn backend(&self) -> &rocm_backend::Device {
+    pub fn backend(&self) -> &rocm_backend::Device {
         &self.0.backend
     }
 

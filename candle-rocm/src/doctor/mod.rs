@@ -5,7 +5,7 @@ pub mod trial;
 use crate::privacy::anonymous;
 use anyhow::{ensure, Result};
 use rocm_backend::probe::{self, Problem};
-use rocm_backend::GpuInfo;
+use rocm_backend::{GpuInfo, Tuning, TuningFile};
 use serde::Serialize;
 use std::io::{self, Write};
 use std::time::Duration;
@@ -53,6 +53,9 @@ struct Gpu {
     best: bool,
     kernels_embedded: bool,
     rocblas: bool,
+    rocblas_types: Vec<&'static str>,
+    /// The one that is in use.
+    tuning_file: Option<String>,
     usable: bool,
 }
 
@@ -141,7 +144,7 @@ impl Findings {
             (
                 "rocBLAS",
                 probe::rocblas(),
-                "install it for the fastest products; Candle's own kernels serve meanwhile",
+                "install it, as it is faster for some types; Candle's own kernels serve meanwhile",
             ),
         ];
         let has_hip = libraries[0].1.is_ok();
@@ -199,19 +202,21 @@ impl Findings {
         )?;
         let trial = trial::of(ordinal, &info, limit)?;
         let kernels_embedded = probe::has_embedded_kernels(&info.target);
-        let matmul = either(
-            trial.rocblas,
-            "matmul by rocBLAS; ",
-            "matmul by Candle's own kernels; ",
-        );
+        let offered = trial::offered(&info).into_iter().filter(|_| trial.rocblas);
+        let rocblas_types = Vec::from_iter(offered.map(|dtype| dtype.as_str()));
+        let matmul = match (trial.usable, &rocblas_types[..]) {
+            (false, _) => String::new(),
+            (true, []) => "matmul by Candle's own kernels; ".into(),
+            (true, types) => format!("matmul by rocBLAS in {}; ", types.join(", ")),
+        };
         writeln!(
             out,
-            "         kernels {}; {}{}",
+            "         kernels {}; {matmul}{}",
             either(kernels_embedded, "embedded", "compiled on first use"),
-            either(trial.usable, matmul, ""),
             either(trial.usable, "usable", "NOT USABLE")
         )?;
         (trial.problem.into_iter()).for_each(|problem| self.note(problem));
+        let tuning_file = self.find_tuning(&info, out)?;
         self.gpus.push(Gpu {
             ordinal,
             wave_size: info.wave_size,
@@ -221,11 +226,47 @@ impl Findings {
             best,
             kernels_embedded,
             rocblas: trial.rocblas,
+            rocblas_types,
+            tuning_file,
             usable: trial.usable,
             name: info.name,
             target: info.target,
         });
         Ok(())
+    }
+
+    /// The file that is in use, if one is.
+    fn find_tuning(&mut self, gpu: &GpuInfo, out: &mut dyn Write) -> Result<Option<String>> {
+        // The trial has met the same error, and named it.
+        let Ok(setup) = probe::setup(gpu) else {
+            return Ok(None);
+        };
+        writeln!(
+            out,
+            "         tuning: {}",
+            anonymous(&setup.file.to_string())
+        )?;
+        if let Some(is_on) = setup.blas {
+            writeln!(
+                out,
+                "           CANDLE_ROCM_BLAS={}",
+                if is_on { "on" } else { "off" }
+            )?;
+        }
+        match &setup.file {
+            TuningFile::Read(path, tuning) => {
+                for tunable in tuning.changes_from(&Tuning::new(&setup.arch)) {
+                    writeln!(out, "           {} = {}", tunable.key, tunable.value)?;
+                }
+                return Ok(Some(anonymous(&path.to_string_lossy())));
+            }
+            TuningFile::Refused(path, unfit) => self.note(Problem::new(
+                format!("cannot use {path:?}: {unfit}"),
+                unfit.cure(),
+            )),
+            TuningFile::Off | TuningFile::Absent(_) => {}
+        }
+        Ok(None)
     }
 }
 

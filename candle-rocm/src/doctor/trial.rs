@@ -63,11 +63,10 @@ pub fn of(ordinal: usize, gpu: &GpuInfo, limit: Duration) -> Result<Trial> {
         (false, _) => Some(("cannot run a kernel", &*build)),
         (true, false) => Some((
             "cannot multiply through rocBLAS",
-            "install rocBLAS again, or set ROCBLAS_TENSILE_LIBPATH to an empty folder, so that \
-             Candle's own kernels serve",
+            "install rocBLAS again, or set CANDLE_ROCM_BLAS=off, so that Candle's own kernels serve",
         )),
         _ if !usable => Some(("failed as its process ended", driver)),
-        _ if !rocblas && probe::rocblas_serves(gpu) => Some((
+        _ if !rocblas && !offered(gpu).is_empty() => Some((
             "is not served by rocBLAS",
             "install rocBLAS and hipBLASLt again; Candle's own kernels serve meanwhile",
         )),
@@ -90,20 +89,35 @@ pub fn run(options: &Options) -> Result<()> {
     ensure!(columns == [[1, 3], [2, 4]], "a transpose gave {columns:?}");
     println!("{RAN_A_KERNEL}");
 
-    if probe::gpus()?
-        .get(options.ordinal)
-        .is_some_and(probe::rocblas_serves)
-    {
-        let dtypes = [DType::F32, DType::F16];
-        for dtype in dtypes {
-            multiply(dtype, &device)?;
-        }
-        if device.as_rocm_device()?.counters().blas_calls >= dtypes.len() as u64 {
-            println!("{USED_ROCBLAS}");
-        }
+    let gpu = device.as_rocm_device()?;
+    let dtypes = offered(gpu.backend().info());
+    for &dtype in &dtypes {
+        multiply(dtype, &device)?;
+    }
+    if gpu.counters().blas_calls >= dtypes.len().max(1) as u64 {
+        println!("{USED_ROCBLAS}");
     }
     println!("{FINISHED}");
     Ok(())
+}
+
+/// The types whose products programs would give to rocBLAS.
+pub fn offered(gpu: &GpuInfo) -> Vec<DType> {
+    use rocm_backend::DType as Backend;
+    let Ok(setup) = probe::setup(gpu) else {
+        return Vec::new();
+    };
+    let blas = setup.target().tuning.blas;
+    let types = [
+        (DType::F32, Backend::F32),
+        (DType::F16, Backend::F16),
+        (DType::BF16, Backend::BF16),
+        (DType::F64, Backend::F64),
+    ];
+    let taken = types
+        .into_iter()
+        .filter(|&(_, own)| blas.takes(own, false) && probe::rocblas_serves(gpu));
+    Vec::from_iter(taken.map(|(dtype, _)| dtype))
 }
 
 fn multiply(dtype: DType, device: &Device) -> Result<()> {
@@ -112,5 +126,6 @@ fn multiply(dtype: DType, device: &Device) -> Result<()> {
     let matrix = Tensor::from_iter(values, &Device::Cpu)?.reshape((SIDE, SIDE))?;
     let on_gpu = matrix.to_dtype(dtype)?.to_device(device)?;
     let product = on_gpu.matmul(&on_gpu)?.to_device(&Device::Cpu)?;
-    crate::agreement::agree(&product, &matrix.matmul(&matrix)?, 1e-3)
+    let rounding = if dtype == DType::BF16 { 1e-2 } else { 1e-3 };
+    crate::agreement::agree(&product, &matrix.matmul(&matrix)?, rounding)
 }

@@ -124,11 +124,7 @@ fn an_abort_on_one_gpu_is_a_line_of_the_report() {
         [json!([false, false]), json!([true, true])]
     );
     let problem = found["problems"][0].to_string();
-    for part in [
-        "GPU 0 cannot multiply",
-        "SIGABRT",
-        "ROCBLAS_TENSILE_LIBPATH",
-    ] {
+    for part in ["GPU 0 cannot multiply", "SIGABRT", "CANDLE_ROCM_BLAS=off"] {
         assert!(problem.contains(part), "{problem}");
     }
 }

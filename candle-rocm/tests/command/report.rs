@@ -20,6 +20,7 @@ fn it_has_every_part_and_nothing_of_the_user() {
     for part in [
         "~/rocm",
         "GPU 0",
+        "tuning: the defaults",
         " and 0 failed",
         "linear_bf16",
         "Launch gap: ",

@@ -5,9 +5,11 @@ mod facts;
 #[cfg(feature = "rocm")]
 mod kernel_tests;
 mod tuning;
+pub mod tuning_file;
 
-pub use facts::{Arch, Limits};
+pub use facts::{Arch, Limits, Rocm};
 pub use tuning::*;
+pub use tuning_file::Unfit;
 
 /// What HIP calls a GPU whose target it could not work out.
 pub const UNKNOWN_TARGET: &str = "gfx000";

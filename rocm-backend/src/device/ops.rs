@@ -34,12 +34,21 @@ impl Device {
         Self::with_target(gpu, gpu.target.clone())
     }
 
-    /// With other thresholds or limits, or with forced algorithms: for tests and for tuning.
+    /// With other thresholds or limits, or with forced algorithms: for tests.
     pub fn open_tuned(ordinal: usize, tune: impl FnOnce(&mut Target)) -> Result<Self> {
         let gpu = Gpu::get(ordinal)?;
         let mut target = Target::clone(&gpu.target);
         tune(&mut target);
         Self::with_target(gpu, Arc::new(target))
+    }
+
+    /// Runs later ops with other thresholds, so that the tuner can time them on the same tensors.
+    pub fn retune(&self, target: &Arc<Target>) -> Result<()> {
+        self.flush()?;
+        // No job is left half done, to go on with another plan than it began with.
+        let _drained = self.gpu.drain();
+        *self.client.target.lock() = target.clone();
+        Ok(())
     }
 
     fn with_target(gpu: &'static Gpu, target: Arc<Target>) -> Result<Self> {

@@ -24,6 +24,12 @@ impl Device {
         usage
     }
 
+    /// What the driver says that no process holds.
+    pub fn free_memory(&self) -> Result<usize> {
+        self.gpu.context.make_current()?;
+        self.gpu.context.hip.free_memory()
+    }
+
     /// Starts [`MemoryUse::peak`] again, from what is reserved once this thread's ops have started.
     pub fn reset_peak_memory(&self) {
         if self.flush().is_ok() {

@@ -30,7 +30,7 @@ pub struct Counters {
 /// One device.
 pub struct Client {
     /// Devices that share one also share their plans.
-    pub target: Arc<Target>,
+    pub target: Mutex<Arc<Target>>,
     pub counters: Mutex<Counters>,
     pub compilation: Mutex<Compilation>,
     pub is_closed: AtomicBool,
@@ -68,7 +68,7 @@ impl Origin {
 impl Client {
     pub fn new(target: Arc<Target>, compilation: Compilation) -> Self {
         Self {
-            target,
+            target: target.into(),
             counters: Mutex::default(),
             compilation: compilation.into(),
             is_closed: AtomicBool::new(false),

@@ -9,11 +9,12 @@ use super::queue::{spin_for, Queue};
 use super::recorder::{Access, Recorder};
 use super::slot::Slot;
 use super::verdict::Verdict;
-use crate::arch::{Arch, Target};
+use crate::arch::Target;
 use crate::custom::CustomModules;
 use crate::error::{notice, Result};
-use crate::hip::{exit, fork, Blas};
+use crate::hip::{exit, fork, Blas, Hip};
 use crate::memory::Readback;
+use crate::setup::{Setup, TuningFile};
 use candle_kernels::hip::args::Address;
 use parking_lot::{Mutex, MutexGuard};
 use std::sync::Arc;
@@ -65,12 +66,18 @@ impl Gpu {
     }
 
     fn open(ordinal: usize) -> Result<Self> {
+        let hip = Hip::get()?;
+        let setup = Setup::of(hip, &hip.describe(ordinal)?)?;
         let context = &*Box::leak(Box::new(Context::open(ordinal)?));
-        let info = &context.info;
-        let arch = Arch::new(&info.target, info.wave_size, info.compute_units);
+        if let TuningFile::Refused(path, unfit) = &setup.file {
+            notice(format_args!(
+                "GPU {ordinal} runs with the default tuning, not {path:?}: {unfit}; {}",
+                unfit.cure()
+            ));
+        }
         Ok(Self {
             context,
-            target: Arc::new(Target::new(arch)),
+            target: Arc::new(setup.target()),
             queue: Queue::default(),
             executor: Mutex::new(Executor::new(context)?),
             recorders: Mutex::default(),

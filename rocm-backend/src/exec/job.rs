@@ -105,7 +105,8 @@ impl Job {
             }
         };
         let is_new = run.is_none();
-        let (cached, was_compiled) = plans.get(stretch, &origin.client.target);
+        let target = origin.client.target.lock().clone();
+        let (cached, was_compiled) = plans.get(stretch, &target);
         if let Some(trace) = context.trace.as_ref().filter(|_| is_new) {
             (cached.plan.misses.iter())
                 .for_each(|miss| trace.lock().missed(miss.pattern, &miss.reason));
@@ -118,6 +119,7 @@ impl Job {
         let mut means = Means {
             stream,
             origin,
+            target: &target,
             compilation: *origin.client.compilation.lock(),
             is_last_try,
         };

@@ -7,6 +7,7 @@ use super::plan_cache::Cached;
 use super::slot::Handle;
 use super::stream::GpuStream;
 use super::verdict::Verdict;
+use crate::arch::Target;
 use crate::error::{Error, Result};
 use crate::fusion::{Kept, Shortcut};
 use crate::ir::Op;
@@ -62,6 +63,7 @@ pub struct Run {
 pub struct Means<'a> {
     pub stream: &'a mut GpuStream,
     pub origin: &'a Origin,
+    pub target: &'a Target,
     pub compilation: Compilation,
     /// Whether the next launch must fail if memory is short, because nothing more can be freed.
     pub is_last_try: bool,
@@ -168,8 +170,7 @@ impl Run {
             // A group that cannot run goes op by op, so that a failure finds the op it is due to.
             while let Some(op) = self.position.1.and_then(|at| step.step.ops.get(at)) {
                 let needed = Vec::from_iter(op.views().map(|view| view.buffer.id));
-                let mut alone =
-                    BoundStep::new(Step::single(op.clone()), &means.origin.client.target);
+                let mut alone = BoundStep::new(Step::single(op.clone()), means.target);
                 self.try_step(&mut alone, (&needed, bytes), means)?;
                 self.position.1 = self.position.1.map(|at| at + 1);
             }
@@ -224,7 +225,7 @@ impl Run {
         let mut launcher = Launcher {
             op_name: stream.op_name,
             stream,
-            target: &means.origin.client.target,
+            target: means.target,
         };
         let linears = shortcut.linears.map(|at| &steps[at].step);
         let address_of = |buffer: u32| self.locals[buffer as usize].address;
@@ -291,7 +292,7 @@ impl Run {
         self.provide(needed, bytes)?;
         self.place(&mut step.step);
         means.stream.op_name = step.step.ops[0].name;
-        step.lower(&means.origin.client.target, means.stream)
+        step.lower(means.target, means.stream)
     }
 
     #[inline]

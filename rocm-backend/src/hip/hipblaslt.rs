@@ -21,13 +21,21 @@ fn refusal(reason: String, is_final: bool) -> Refusal {
     Refusal { error, is_final }
 }
 
-/// Whether a rocBLAS handle can be made on the current device, as far as hipBLASLt goes.
-pub fn check_starts(hip: &Hip, rocblas: &Path, target: &str) -> Result<(), Refusal> {
-    let is_used = match env::var_os("ROCBLAS_USE_HIPBLASLT") {
+/// Whether a rocBLAS that was built with it would start it.
+pub fn is_wanted(target: &str) -> bool {
+    match env::var_os("ROCBLAS_USE_HIPBLASLT") {
         Some(choice) => choice.as_encoded_bytes().starts_with(b"1"),
         None => rocblas_starts_hipblaslt(target),
-    };
-    let Some(api) = is_used.then(|| Api::linked_to(rocblas)).flatten() else {
+    }
+}
+
+pub fn is_linked(rocblas: &Path) -> bool {
+    Api::linked_to(rocblas).is_some()
+}
+
+/// Whether a rocBLAS handle can be made on the current device, as far as hipBLASLt goes.
+pub fn check_starts(hip: &Hip, rocblas: &Path, target: &str) -> Result<(), Refusal> {
+    let Some(api) = is_wanted(target).then(|| Api::linked_to(rocblas)).flatten() else {
         return Ok(());
     };
     let lasting = |why| refusal(format!("it needs hipBLASLt, which {why}"), true);

@@ -83,6 +83,12 @@ impl Blas {
             .ok_or_else(|| unusable(format!("it has no kernels for {}", gpu.target)))
     }
 
+    /// It loads rocBLAS only for the targets where that could be so.
+    pub fn uses_hipblaslt(hip: &Hip, gpu: &GpuInfo) -> bool {
+        hipblaslt::is_wanted(&gpu.target)
+            && Self::check_serves(hip, gpu).is_ok_and(|file| hipblaslt::is_linked(&file))
+    }
+
     /// For the current device.
     pub fn new(hip: &Hip, stream: &Stream, gpu: &GpuInfo) -> std::result::Result<Self, Refusal> {
         let file = Self::check_serves(hip, gpu)?;

@@ -154,6 +154,10 @@ impl Hip {
         self.version_number().map(version_text)
     }
 
+    pub fn major_version(&self) -> Result<u32> {
+        Ok((self.version_number()? / MAJOR).unsigned_abs())
+    }
+
     fn version_number(&self) -> Result<i32> {
         let mut number = 0;
         // SAFETY: `number` outlives the call.

@@ -3,13 +3,17 @@
 
 use crate::{run, Input};
 use rocm_backend::{
-    Binary, Conv, DType, Device, Error, Indexing, Kind, Limits, Output, QuantType, Reduction,
-    Target, Unary, View,
+    Binary, BlasTuning, Conv, DType, Device, Error, Indexing, Kind, Limits, Output, QuantType,
+    Reduction, Target, Unary, View,
 };
 
-fn usual(_: &mut Target) {}
+/// rocBLAS has limits of its own, so it gets every type that it can.
+fn usual(target: &mut Target) {
+    target.tuning.blas = BlasTuning::all(true);
+}
 
 fn low(target: &mut Target) {
+    usual(target);
     target.tuning.general.scratch_bytes = 8 << 10;
     target.arch.limits = Limits {
         piece: 1000,
@@ -111,7 +115,10 @@ fn tall_wide_and_many_matmuls() {
 fn no_rocblas_call_spans_more_than_its_limit_of_bytes() {
     let inputs = pair(&[50, 7], &[7, 30]);
     let whole = run(usual, Kind::Matmul, &inputs, &[50, 30]);
-    let ten_rows = |target: &mut Target| target.arch.limits.blas_bytes = 10 * 30 * 4;
+    let ten_rows = |target: &mut Target| {
+        usual(target);
+        target.arch.limits.blas_bytes = 10 * 30 * 4;
+    };
     let parts = run(ten_rows, Kind::Matmul, &inputs, &[50, 30]);
     assert_eq!(
         (parts.values, parts.blas_calls),
@@ -159,7 +166,7 @@ fn matmuls_and_convolutions_need_no_rocblas() {
         ),
     ] {
         let ours = run(
-            |target| target.tuning.blas = rocm_backend::BlasTuning::all(false),
+            |target| target.tuning.blas = BlasTuning::all(false),
             kind,
             &inputs,
             dims,

@@ -62,6 +62,12 @@ impl Tuning {
         lists.concat()
     }
 
+    /// Those of its thresholds that `other` has another value for.
+    pub fn changes_from(&self, other: &Self) -> Vec<Tunable> {
+        let pairs = self.tunables().into_iter().zip(other.tunables());
+        Vec::from_iter(pairs.filter_map(|(own, other)| (own.value != other.value).then_some(own)))
+    }
+
     /// The error names the key, and the values that it takes.
     pub fn set(&mut self, key: &str, value: &Value) -> Result<(), String> {
         (self.families().into_iter())

@@ -10,6 +10,7 @@ mod plans;
 mod rocblas;
 mod stale_memory;
 mod threads;
+mod tuning;
 mod worker;
 
 use anyhow::Result;
@@ -30,13 +31,13 @@ fn testbed_library(name: &str) -> PathBuf {
 }
 
 /// Starts the calling test again with these variables; there, this runs `body` and exits. Checks
-/// the child's status, and that its standard error holds `says`.
+/// the child's status, and that its standard error, which it returns, holds `says`.
 fn in_child(
     variables: &[(&str, &str)],
     status: i32,
     says: &str,
     body: impl FnOnce() -> Result<()>,
-) {
+) -> String {
     assert!(
         env::var_os("CANDLE_SIM_ROOT").is_some(),
         "run this under `cargo xtask sim --`"
@@ -48,6 +49,7 @@ fn in_child(
     let output = Command::new(env::current_exe().unwrap())
         .args([thread::current().name().unwrap(), "--exact", "--nocapture"])
         .env(MARKER, "1")
+        .env_remove("CANDLE_ROCM_BLAS")
         .envs(variables.iter().copied())
         .output()
         .unwrap();
@@ -62,6 +64,7 @@ fn in_child(
         stderr.contains(says),
         "{variables:?}: no {says:?} in {stderr}"
     );
+    stderr.into()
 }
 
 /// Of small whole numbers, so that only rounding to whole numbers is needed: RDNA3's matrix

@@ -3,6 +3,7 @@
 use crate::{assert_error, assert_right_product, in_child, testbed_library, zeros};
 use anyhow::Result;
 use candle_core::{DType, Device};
+use rocm_backend::probe;
 use std::ffi::c_void;
 use std::os::unix::fs::symlink;
 use std::path::Path;
@@ -10,7 +11,7 @@ use std::process::Command;
 use std::{env, fs};
 
 /// Checks a product, and says whether rocBLAS computed it.
-fn by_rocblas(device: &Device) -> Result<bool> {
+pub fn by_rocblas(device: &Device) -> Result<bool> {
     let calls = || Ok::<_, candle_core::Error>(device.as_rocm_device()?.counters().blas_calls);
     let before = calls()?;
     assert_right_product(device, 33, DType::F32)?;
@@ -71,10 +72,11 @@ fn a_product_whose_kernel_it_cannot_load() {
 /// The testbed's HIP, with stand-ins for AMD's builds of rocBLAS and hipBLASLt.
 fn install_with_hipblaslt(root: &Path) {
     let lib = root.join("lib");
-    for index in [
-        "rocblas/library/TensileLibrary_lazy_gfx1100.dat",
-        "hipblaslt/library/TensileLibrary_lazy_gfx1100.dat",
-    ] {
+    for (library, target) in ["rocblas", "hipblaslt"]
+        .into_iter()
+        .flat_map(|it| [(it, "gfx1100"), (it, "gfx1201")])
+    {
+        let index = &format!("{library}/library/TensileLibrary_lazy_{target}.dat");
         fs::create_dir_all(lib.join(index).parent().unwrap()).unwrap();
         fs::write(lib.join(index), "").unwrap();
     }
@@ -136,5 +138,61 @@ fn a_hipblaslt_that_cannot_start_is_found_out_first() {
             }
             assert_right_product(&device, 33, DType::F32)
         });
+    }
+}
+
+#[test]
+fn it_gets_the_types_that_it_is_fast_for_unless_it_is_turned_on_or_off() {
+    for mode in ["auto", "on", "OFF"] {
+        let variables = [("CANDLE_SIM_ARCH", "gfx1100"), ("CANDLE_ROCM_BLAS", mode)];
+        in_child(&variables, 0, "", || {
+            let (device, mode) = (Device::new_rocm(0)?, env::var("CANDLE_ROCM_BLAS")?);
+            assert_eq!(by_rocblas(&device)?, mode != "OFF");
+            let before = device.as_rocm_device()?.counters().blas_calls;
+            assert_right_product(&device, 33, DType::F64)?;
+            let calls = device.as_rocm_device()?.counters().blas_calls - before;
+            assert_eq!(calls, u64::from(mode == "on"));
+            let is_loaded = fs::read_to_string("/proc/self/maps")?.contains("librocblas");
+            assert_eq!(is_loaded, mode != "OFF");
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn a_mode_that_means_nothing_is_an_error() {
+    in_child(&[("CANDLE_ROCM_BLAS", "0")], 0, "", || {
+        let says = "CANDLE_ROCM_BLAS is \"0\", but must be `auto` or `on` or `off`";
+        assert_error(Device::new_rocm(0), says);
+        Ok(())
+    });
+}
+
+#[test]
+fn rdna4_gives_it_halves_only_where_hipblaslt_takes_them() {
+    let root = tempfile::tempdir().unwrap();
+    if !crate::is_child() {
+        install_with_hipblaslt(root.path());
+    }
+    let amds = ("ROCM_PATH", root.path().to_str().unwrap());
+    for others in [
+        &[amds, ("EXPECTED", "halves")][..],
+        &[amds, ("ROCBLAS_USE_HIPBLASLT", "0")],
+        &[],
+    ] {
+        in_child(
+            &[&[("CANDLE_SIM_ARCH", "gfx1201")], others].concat(),
+            0,
+            "",
+            || {
+                let blas = probe::setup(&probe::gpus()?[0])?.target().tuning.blas;
+                let has_halves = env::var("EXPECTED").is_ok();
+                assert_eq!(
+                    [blas.f32, blas.f16, blas.bf16],
+                    [false, has_halves, has_halves]
+                );
+                Ok(())
+            },
+        );
     }
 }
