@@ -12,6 +12,7 @@ mod privacy;
 mod render;
 mod report;
 mod run;
+mod tune;
 
 use clap::Parser;
 use std::process::ExitCode;
@@ -29,6 +30,8 @@ enum Command {
     Check(check::Options),
     /// Time tensor operations and models on a GPU
     Bench(bench::Options),
+    /// Find the fastest algorithms and launch parameters for a GPU, and store them for all programs
+    Tune(tune::Options),
     /// Run doctor, check and a short benchmark, and write one file to paste into an issue
     Report(report::Options),
     /// A part of `doctor`
@@ -47,7 +50,7 @@ fn main() -> ExitCode {
     // These commands' errors are about the user's files, and those of the others may be pasted.
     let is_pasted = !matches!(
         command,
-        Command::Report(_) | Command::Run(_) | Command::Gguf(_)
+        Command::Report(_) | Command::Run(_) | Command::Gguf(_) | Command::Tune(_)
     );
     let outcome = match command {
         Command::Run(options) => run::run(options),
@@ -55,6 +58,7 @@ fn main() -> ExitCode {
         Command::Render => render::run(),
         Command::Doctor(options) => doctor::run(&options),
         Command::Check(options) => check::run(&options),
+        Command::Tune(options) => tune::run(&options),
         Command::Report(options) => report::run(&options),
         Command::TryGpu(options) => doctor::trial::run(&options),
         Command::LaunchGap(options) => launch_gap::run(&options),

@@ -8,6 +8,7 @@ mod kernel_cache;
 mod report;
 mod run;
 mod trace;
+mod tune;
 
 use serde_json::Value;
 use std::path::PathBuf;
