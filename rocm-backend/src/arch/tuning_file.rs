@@ -123,12 +123,11 @@ fn read_without(retired: &[&str], text: &str, arch: &Arch) -> Result<Tuning, Unf
 fn not_toml(error: &toml::de::Error, text: &str) -> Unfit {
     let start = error.span().map_or(0, |span| span.start);
     let line = 1 + text.bytes().take(start).filter(|&b| b == b'\n').count();
-    let message = error.message().replace(char::is_control, " ");
-    Unfit::Damaged(
-        format!("line {line} is not TOML: {message}")
-            .trim_end_matches([':', ' '])
-            .into(),
-    )
+    let message = match error.message() {
+        "" => "it has a stray control character, such as a CR with no LF".into(),
+        message => message.replace(char::is_control, " "),
+    };
+    Unfit::Damaged(format!("line {line} is not TOML: {message}"))
 }
 
 #[cfg(test)]

@@ -125,6 +125,11 @@ fn each_kind_of_unfit_file_is_told_apart() {
         ("format = 1", "format = 0", "`format` must be 1"),
         ("format = 1", "f32 = true", "`f32` is in no [section]"),
         ("format = 1", "blas.f8 = true", "no key `blas.f8`"),
+        (
+            "\n",
+            "\r",
+            "line 1 is not TOML: it has a stray control character",
+        ),
         ("[measured_on]", "[measured_on", "line 4 is not TOML"),
         (
             "rocm = 6",
