@@ -98,13 +98,13 @@ operations! {
     AttnScanMask { Rows: UP_TO_F32, }
     Convolve { Narrow: ALL, Wide: BLAS, Transposed: ALL, }
     /// By the output channels of a tile.
-    ConvGather { Channels32: UP_TO_F32, Channels64: UP_TO_F32, Channels128: UP_TO_F32, }
+    ConvTile { Channels32: UP_TO_F32, Channels64: UP_TO_F32, Channels128: UP_TO_F32, }
     ConvHalo {
         Channels32: UP_TO_F32, Channels64: UP_TO_F32, Channels128: UP_TO_F32, Channels80: UP_TO_F32,
     }
     /// What the depth runs through most slowly: the taps, or slices of the input channels.
     ConvWeights { ByTap: FLOAT_BITS, BySlice: FLOAT_BITS, }
-    Depthwise { Planes: BYTES, }
+    Depthwise { Planes: UP_TO_F32, }
     Im2col { Patches: BITS, }
     Col2im { Patches: BLAS, }
     Resample { Average: ALL, Max: ALL, Nearest: BITS, Bilinear: ALL, }
@@ -148,10 +148,7 @@ families! {
             NORMALIZE_UNALIGNED: Normalize, NormalizeArgs, MAX_BLOCK;
             NORMALIZE_PEELED: Peeled, NormalizeArgs, MAX_BLOCK;
         }
-        "long_norm" {
-            MOMENTS: MomentsStep, MomentsArgs, BLOCK;
-            SCALE_ROWS: ExprAccess, ScaleRowsArgs, BLOCK;
-        }
+        "moments" { MOMENTS: MomentsStep, MomentsArgs, BLOCK; }
     }
     "matmul" {
         "gemv" {
@@ -224,8 +221,9 @@ families! {
             IM2COL: Im2col, Im2colArgs, BLOCK;
             COL2IM: Col2im, Im2colArgs, BLOCK;
         }
-        "conv_gather" { CONV_GATHER: ConvGather, ImplicitConvArgs, BLOCK; }
+        "conv_gather" { CONV_GATHER: ConvTile, ImplicitConvArgs, BLOCK; }
         "conv_halo" { CONV_HALO: ConvHalo, ImplicitConvArgs, BLOCK; }
+        "conv_pointwise" { CONV_POINTWISE: ConvTile, ImplicitConvArgs, BLOCK; }
         "conv_weights" { CONV_WEIGHTS: ConvWeights, ConvWeightsArgs, BLOCK; }
         "depthwise" { DEPTHWISE: Depthwise, DepthwiseArgs, BLOCK; }
         "resample" { RESAMPLE: Resample, ResampleArgs, BLOCK; }

@@ -117,9 +117,10 @@ template <Im2col, class T> DEVICE void im2col(const Im2colArgs &args, u64 block)
   if (batch >= args.count)
     return;
   u32 pixel = divmod(batch, args.pixel_sets) * N;
-  T *patches = typed<T>(args.patches) + batch * width.taps * args.pitch + pixel;
   u32 tap_row = divmod(batch, args.tap_rows);
   u64 channel = divmod(batch, args.channels);
+  u64 first_row = (channel * height.taps + tap_row) * width.taps;
+  T *patches = typed<T>(args.patches) + batch * args.patch_stride + first_row * args.pitch + pixel;
   const u64 *strides = args.image_strides;
   const T *plane = typed<T>(args.image) + batch * strides[0] + channel * strides[1];
 

@@ -25,10 +25,7 @@ template <class T, u32 ROWS> struct GatherStager {
           pixel.column * across.stride + across.first_input + tap_column * args.width.dilation;
       is_inside[v] = (row < args.height.input) & (column < args.width.input) &
                      (slice * SLICE_VECTORS + v < tile.depth_vectors());
-      u32 bytes = is_inside[v] ? tile.input_bytes(pixel.image, row, column) : 0;
-      UNROLL
-      for (u32 i = 0; i < N; i++)
-        held[v][i] = tile.template input<Bits<T>>(channel + i, bytes);
+      tile.load(held[v], channel, is_inside[v] ? tile.input_bytes(pixel.image, row, column) : 0);
       bool ends_tap = (channel += N) >= args.in_channels;
       bool ends_row = (tap_column += ends_tap) == across.taps;
       channel = ends_tap ? 0 : channel, tap_column = ends_row ? 0 : tap_column;
@@ -46,14 +43,8 @@ template <class T, u32 ROWS> struct GatherStager {
   }
 };
 
-template <ConvGather CHANNELS, class T>
+template <ConvTile CHANNELS, class T>
 DEVICE void conv_gather(const ImplicitConvArgs &args, u32 block) {
   constexpr u32 ROWS = 32 << u32(CHANNELS);
-  using Product = BlockGemm<T, ROWS, CONV_TILE_PIXELS>;
-  SHARED typename Product::Shared shared;
-  ImplicitTile<T, ROWS> tile{args, block};
-  Product product;
-  product.run(shared, tile.weights(), GatherStager<T, ROWS>{tile},
-              (tile.depth_vectors() + SLICE_VECTORS - 1) / SLICE_VECTORS);
-  tile.store(product, shared.sums);
+  implicit_gemm<T, ROWS>(args, block, [](auto &tile) { return GatherStager<T, ROWS>{tile}; });
 }

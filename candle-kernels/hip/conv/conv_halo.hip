@@ -5,7 +5,10 @@
 #include "conv/implicit_tile.h"
 
 // The halo's rows follow one another, each image's with its own padding above and below.
-template <class T> struct Halo { DepthVector<T> vectors[SLICE_VECTORS][CONV_HALO_PIXELS]; };
+template <class T> struct Halo {
+  DepthVector<T> vectors[SLICE_VECTORS][CONV_HALO_PIXELS];
+  DEVICE DepthVector<T> &at(u32 pixel, u32 vector) { return vectors[vector][pixel]; }
+};
 
 // A thread takes two neighbouring pixels of the halo, which starts on an even column.
 template <class T, u32 ROWS> struct HaloStager {
@@ -16,7 +19,7 @@ template <class T, u32 ROWS> struct HaloStager {
   u32 first_column = (tile.first_column + tile.phases.across.first_input) & ~1u;
   u32 bytes = 0;
   bool is_inside = false;
-  Vector<T, 2> held[SLICE_VECTORS][N] = {};
+  Vector<T, 2> held[SLICE<T>] = {};
 
   DEVICE u32 row_of(Pixel pixel) const { return pixel.image * tile.args.halo_rows.value + pixel.row; }
 
@@ -37,19 +40,30 @@ template <class T, u32 ROWS> struct HaloStager {
     bytes = is_inside ? tile.input_bytes(image, row, column) : 0;
   }
 
-  DEVICE void fetch(u32 chunk) {
+  DEVICE void fetch(u32 chunk) { tile.load(held, chunk * SLICE<T>, bytes); }
+
+  template <class F> DEVICE void place_each(Halo<T> &to, F vector) const {
     UNROLL
-    for (u32 i = 0; i < SLICE<T>; i++)
-      held[i / N][i % N] = tile.template input<Vector<T, 2>>(chunk * SLICE<T> + i, bytes);
+    for (u32 i = 0; i < 2 * SLICE_VECTORS; i++)
+      to.at(2 * thread_index() + i % 2, i / 2) = vector(i / 2 * N, i % 2);
+  }
+
+  // The padding stays as it is from then on.
+  DEVICE void clear(Halo<T> &to) const {
+    if (!is_inside)
+      place_each(to, [](u32, u32) { return DepthVector<T>{}; });
   }
 
   DEVICE void place(Halo<T> &to, u32 chunk) const {
-    UNROLL
-    for (u32 i = 0; i < 2 * SLICE_VECTORS; i++) {
-      auto vector = DepthVector<T>::of([&](u32 j) { return held[i / 2][j][i % 2]; });
-      to.vectors[i / 2][2 * thread_index() + i % 2] =
-          zero_unless(is_inside, tile.real_channels(chunk * SLICE<T> + i / 2 * N, vector));
-    }
+    auto vector = [&](u32 first, u32 side) {
+      return DepthVector<T>::of([&](u32 j) { return held[first + j][side]; });
+    };
+    if (is_inside && (chunk + 1) * SLICE<T> <= tile.args.in_channels)
+      place_each(to, vector);
+    else if (is_inside)
+      place_each(to, [&](u32 first, u32 side) {
+        return tile.real_channels(chunk * SLICE<T> + first, vector(first, side));
+      });
   }
 };
 
@@ -62,7 +76,7 @@ template <ConvHalo CHANNELS, class T> DEVICE void conv_halo(const ImplicitConvAr
       Slice<T, ROWS> weights[2];
       Halo<T> halo;
     } staged;
-    typename Tiles::Sums sums;
+    typename ImplicitTile<T, ROWS>::Result result;
   } shared;
   ImplicitTile<T, ROWS> tile{args, block};
   auto weights = tile.weights();
@@ -71,6 +85,7 @@ template <ConvHalo CHANNELS, class T> DEVICE void conv_halo(const ImplicitConvAr
   pixels.find_own_pixels();
   weights.fetch(0);
   pixels.fetch(0);
+  pixels.clear(shared.staged.halo);
 
   u32 places[Tiles::ACROSS][VectorTile<T>::RIGHT_LINES];
   UNROLL
@@ -83,20 +98,23 @@ template <ConvHalo CHANNELS, class T> DEVICE void conv_halo(const ImplicitConvAr
   u32 chunk = 0, tap_row = 0, tap_column = 0;
   auto stage_weights = [&](u32 first, u32 i) {
     weights.place(shared.staged.weights[i % 2], first + i, i % PERIOD);
-    if ((i + 1) % PERIOD == 0)
-      weights.fetch(first + i + 1);
+    barrier_with([&] {
+      if ((i + 1) % PERIOD == 0)
+        weights.fetch(first + i + 1);
+    });
   };
   auto stage_pixels = [&] {
     pixels.place(shared.staged.halo, chunk);
-    pixels.fetch(++chunk);
     barrier();
+    pixels.fetch(++chunk);
+    keep_order();
   };
   auto weights_at = [&](u32 i) {
     return shared.staged.weights[i % 2].template reader<true>(Tiles::first_row());
   };
   auto pixels_at = [&](u32 j, u32 i, u32 vector) {
     u32 tap = tap_row * args.height.dilation * args.halo_width.value + tap_column * args.width.dilation;
-    return &shared.staged.halo.vectors[vector][places[j][i] + tap];
+    return &shared.staged.halo.at(places[j][i] + tap, vector);
   };
   auto next_tap = [&] {
     bool ends_row = ++tap_column == tile.phases.across.taps;
@@ -109,28 +127,14 @@ template <ConvHalo CHANNELS, class T> DEVICE void conv_halo(const ImplicitConvAr
   Tiles tiles;
   stage_weights(0, 0);
   stage_pixels();
-#if LAB_AHEAD
-  auto ahead = tiles.read_step(weights_at(0), pixels_at, 0);
-#endif
   ROLLED
   for (u32 first = 0; first * SLICE_VECTORS < tile.depth_vectors(); first += 2) {
     UNROLL
     for (u32 i = 0; i < 2; i++) {
-#if LAB_AHEAD
-      auto second = tiles.read_step(weights_at(i), pixels_at, 1);
-      stage_weights(first, i + 1);
-      tiles.multiply(ahead);
-      barrier();
-      next_tap();
-      ahead = tiles.read_step(weights_at(i + 1), pixels_at, 0);
-      tiles.multiply(second);
-#else
-      stage_weights(first, i + 1);
       tiles.multiply_slice(weights_at(i), pixels_at);
-      barrier();
+      stage_weights(first, i + 1);
       next_tap();
-#endif
     }
   }
-  tile.store(tiles, shared.sums);
+  tile.store(tiles, shared.result);
 }

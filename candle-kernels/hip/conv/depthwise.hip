@@ -76,11 +76,11 @@ struct DepthwiseTile {
   }
 };
 
-template <Depthwise, class> DEVICE void depthwise(const DepthwiseArgs &args, u32 block) {
+template <Depthwise, class T> DEVICE void depthwise(const DepthwiseArgs &args, u32 block) {
   const ConvWindow &height = args.height, &width = args.width;
   const ConvOutput &output = args.output;
   DepthwiseTile tile{args, block};
-  with_float_type(output.dtype, [&](auto type) { tile.stage<decltype(type)>(); });
+  tile.stage<T>();
   barrier();
 
   u32 plane = thread_index(), column = divmod(plane, args.columns);
@@ -100,15 +100,18 @@ template <Depthwise, class> DEVICE void depthwise(const DepthwiseArgs &args, u32
   auto pixel = [&](u32 i) {
     return least(row + i, height.output.value - 1) * width.output.value + column;
   };
-  auto results = run_epilogue(output, sums, [&](const ConvEpilogueArg &arg) {
-    u32 start = image * arg.strides[0] + channel * arg.strides[1];
-    return load_each<DEPTHWISE_ROWS>(arg, [&](u32 i) { return start + pixel(i) * arg.strides[2]; });
-  });
-  with_float_type(output.dst_type, [&](auto type) {
-    auto *dst = typed<decltype(type)>(output.dst) + (tile.first_plane + plane) * output.pixels;
-    UNROLL
-    for (u32 i = 0; i < DEPTHWISE_ROWS; i++)
-      if (row + i < height.output.value)
-        dst[pixel(i)] = narrow<decltype(type)>(results[i]);
-  });
+  Values<DEPTHWISE_ROWS> others = {};
+  const u32 *strides = output.other_strides;
+  if (const T *other = typed<T>(output.other))
+    update(others, [&](u32 i) {
+      return widen(other[image * strides[0] + channel * strides[1] + pixel(i) * strides[2]]);
+    });
+  auto results = run_epilogue<T, DEPTHWISE_ROWS>(
+      output, sums, [&](u32 step, u32) { return terms_of(output.channel_steps[step], channel); },
+      [&](u32 i) { return others[i]; });
+  T *dst = typed<T>(output.dst) + (tile.first_plane + plane) * output.pixels;
+  UNROLL
+  for (u32 i = 0; i < DEPTHWISE_ROWS; i++)
+    if (row + i < height.output.value)
+      dst[pixel(i)] = narrow<T>(results[i]);
 }

@@ -12,6 +12,11 @@ struct Pixel {
   u32 image, row, column;
 };
 
+// The weights' depth is padded with zeros to a whole number of their fetches.
+struct PaddedOrder : InOrder {
+  static constexpr bool PLACES_ZEROS = false;
+};
+
 template <class T, u32 ROWS> struct ImplicitTile {
   using Tiles = BlockTile<T, ROWS, CONV_TILE_PIXELS>;
   const ImplicitConvArgs &args;
@@ -38,16 +43,21 @@ template <class T, u32 ROWS> struct ImplicitTile {
     auto start = [&](u32 row) {
       return typed<T>(args.weights) + u64(first + least(row, channels() - 1)) * args.weight_pitch;
     };
-    // A phase with no taps has a vector of zeros.
-    u32 vectors = depth_vectors() > 0 ? depth_vectors() : 1;
-    return LineStager<T, ROWS, true>(start, 1, vectors * VECTOR_SIZE<T>);
+    return LineStager<T, ROWS, true, PaddedOrder>(start, 1, args.weight_pitch);
   }
 
-  // Of the group's input. Past its last channel, that one is given again.
-  template <class Word> DEVICE Word input(u32 channel, u32 bytes) const {
-    channel = group * args.in_channels + least(channel, args.in_channels - 1);
-    auto *plane = reinterpret_cast<const char *>(typed<T>(args.src) + channel * args.src_strides[1]);
-    return *reinterpret_cast<const Word *>(plane + bytes);
+  DEVICE const T *group_input() const {
+    return typed<T>(args.src) + group * args.in_channels * args.src_strides[1];
+  }
+
+  // From the channels `first` and those after it. Past the group's last, that one is read again.
+  template <class Word, u32 COUNT> DEVICE void load(Word (&to)[COUNT], u32 first, u32 bytes) const {
+    u32 last = args.in_channels - 1, step = args.src_strides[1] * sizeof(T);
+    const char *start = reinterpret_cast<const char *>(group_input());
+    bytes += least(first, last) * step;
+    UNROLL
+    for (u32 i = 0; i < COUNT; i++, bytes += first + i <= last ? step : 0)
+      to[i] = *reinterpret_cast<const Word *>(start + bytes);
   }
 
   DEVICE u32 input_bytes(u32 image, u32 row, u32 column) const {
@@ -64,10 +74,25 @@ template <class T, u32 ROWS> struct ImplicitTile {
     return vector;
   }
 
-  DEVICE void store(const Tiles &tiles, typename Tiles::Sums &shared) const {
-    constexpr u32 COUNT = Tiles::ROWS_AT_ONCE, N = COUNT * QUAD;
+  struct Result {
+    typename Tiles::Sums sums;
+    ChannelTerms terms[MAX_CONV_CHANNEL_STEPS][ROWS];
+  };
+
+  DEVICE void store(const Tiles &tiles, Result &shared) const {
+    constexpr u32 COUNT = Tiles::ROWS_AT_ONCE;
     const ConvOutput &output = args.output;
-    u32 images[QUAD], places[QUAD];
+    auto channel = [&](u32 row) { return first_output() + least(row, channels() - 1); };
+    barrier();
+    if (thread_index() < ROWS) {
+      UNROLL
+      for (u32 s = 0; s < MAX_CONV_CHANNEL_STEPS; s++)
+        if (s < output.channel_step_count)
+          shared.terms[s][thread_index()] = terms_of(output.channel_steps[s], channel(thread_index()));
+    }
+
+    // Of the thread's pixels in channel 0 of the result, and of the other operand.
+    u32 places[QUAD], other_places[QUAD];
     bool is_real[QUAD], is_vector = output.pixels % QUAD == 0;
     UNROLL
     for (u32 j = 0; j < QUAD; j++) {
@@ -75,56 +100,60 @@ template <class T, u32 ROWS> struct ImplicitTile {
       u32 row = phases.down.output(own.row), column = phases.across.output(own.column);
       is_real[j] = (first_pixel + Tiles::quad_column() + j < args.strip_pixels) &
                    (row < args.height.output.value) & (column < args.width.output.value);
-      images[j] = own.image, places[j] = is_real[j] ? row * args.width.output.value + column : 0;
-      is_vector &= is_real[j] & (places[j] == places[0] / QUAD * QUAD + j) & (own.image == images[0]);
+      u32 at = is_real[j] ? row * args.width.output.value + column : 0;
+      places[j] = own.image * output.channels * output.pixels + at;
+      other_places[j] = own.image * output.other_strides[0] + at * output.other_strides[2];
+      is_vector &= is_real[j] & (places[j] == places[0] / QUAD * QUAD + j);
     }
 
-    tiles.for_each_quads(shared, channels(), [&](u32 row, const Values<N> &sums) {
-      auto row_at = [&](u32 i) { return row + i / QUAD * Tiles::ROW_STEP; };
-      auto channel = [&](u32 i) { return first_output() + least(row_at(i), channels() - 1); };
-      Values<N> results = run_epilogue(output, sums, [&](const ConvEpilogueArg &arg) {
-        auto offset = [&](u32 i) {
-          return images[i % QUAD] * arg.strides[0] + channel(i) * arg.strides[1] +
-                 places[i % QUAD] * arg.strides[2];
-        };
-        Values<N> x;
-        if (arg.strides[2] == 0 && (arg.strides[0] == 0 || is_vector)) {
-          auto each = load_each<COUNT>(arg, [&](u32 i) { return offset(i * QUAD); });
-          update(x, [&](u32 i) { return each[i / QUAD]; });
-        } else if (is_vector && arg.has_quads) {
-          with_float_type(arg.dtype, [&](auto type) {
-            Vector<decltype(type), QUAD> quads[COUNT];
-            UNROLL
-            for (u32 i = 0; i < COUNT; i++)
-              quads[i] = quads[i].load(typed<decltype(type)>(arg.data) + offset(i * QUAD));
-            update(x, [&](u32 i) { return quads[i / QUAD].wide(i % QUAD); });
-          });
-        } else {
-          x = load_each<N>(arg, offset);
-        }
-        return x;
-      });
-      with_float_type(output.dst_type, [&](auto type) {
-        using Out = decltype(type);
+    tiles.for_each_quads(shared.sums, channels(), [&](u32 first, const Values<COUNT * QUAD> &sums) {
+      auto row = [&](u32 i) { return first + i * Tiles::ROW_STEP; };
+      Vector<T, QUAD> others[COUNT] = {};
+      auto other_line = [&](u32 i) {
+        return typed<T>(output.other) + channel(row(i)) * output.other_strides[1];
+      };
+      if (output.other_has_quads && is_vector) {
         UNROLL
-        for (u32 i = 0; i < N; i += QUAD) {
-          auto quad = Vector<Out, QUAD>::rounded([&](u32 j) { return results[i + j]; });
-          auto to = [&](u32 j) {
-            return typed<Out>(output.dst) +
-                   ((images[j] * output.channels + channel(i)) * output.pixels + places[j]);
-          };
-          if (row_at(i) >= channels())
-            continue;
-          if (is_vector) {
-            quad.store(to(0));
-          } else {
-            UNROLL
-            for (u32 j = 0; j < QUAD; j++)
-              if (is_real[j])
-                *to(j) = quad[j];
-          }
-        }
+        for (u32 i = 0; i < COUNT; i++)
+          others[i] = others[i].load(other_line(i) + other_places[0]);
+      } else if (output.other) {
+        UNROLL
+        for (u32 i = 0; i < COUNT; i++)
+          others[i] = others[i].of([&](u32 j) { return other_line(i)[other_places[j]]; });
+      }
+      auto results = run_epilogue<T, QUAD>(
+          output, sums, [&](u32 step, u32 i) { return shared.terms[step][row(i)]; },
+          [&](u32 i) { return others[i / QUAD].wide(i % QUAD); });
+      auto store_rows = [&](auto store) {
+        UNROLL
+        for (u32 i = 0; i < COUNT; i++)
+          if (row(i) < channels())
+            store(Vector<T, QUAD>::rounded([&](u32 j) { return results[i * QUAD + j]; }),
+                  typed<T>(output.dst) + (first_output() + row(i)) * output.pixels);
+      };
+      if (is_vector)
+        return store_rows([&](Vector<T, QUAD> quad, T *line) { quad.store(line + places[0]); });
+      store_rows([&](Vector<T, QUAD> quad, T *line) {
+        UNROLL
+        for (u32 j = 0; j < QUAD; j++)
+          if (is_real[j])
+            line[places[j]] = quad[j];
       });
     });
   }
 };
+
+// For the kernels whose pixels come through a stager of `BlockGemm`, which `pixels_of(tile)` gives.
+template <class T, u32 ROWS, class F>
+DEVICE void implicit_gemm(const ImplicitConvArgs &args, u32 block, F pixels_of) {
+  using Product = BlockGemm<T, ROWS, CONV_TILE_PIXELS>;
+  SHARED union {
+    typename Product::Shared product;
+    typename ImplicitTile<T, ROWS>::Result result;
+  } shared;
+  ImplicitTile<T, ROWS> tile{args, block};
+  Product product;
+  product.run(shared.product, tile.weights(), pixels_of(tile),
+              (tile.depth_vectors() + SLICE_VECTORS - 1) / SLICE_VECTORS);
+  tile.store(product, shared.result);
+}

@@ -2,6 +2,18 @@
 
 #include "prelude/types.h"
 
+// The logarithm of the tail is a minimax polynomial, which falls all the way to infinity. Up to 5.6,
+// where f32's `erf` reaches 1, the tail is off by at most a tenth of f16's rounding.
+DEVICE f32 rough_normcdf(f32 x) {
+  constexpr f32 TERMS[] = {5.7519859e-5f,  -9.0278739e-4f, 8.4144731e-3f, -5.3797066e-2f,
+                           -4.5860448e-1f, -1.1512009f,    -1};
+  f32 power = -1.6007649e-6f;
+  UNROLL
+  for (f32 term : TERMS)
+    power = fma(power, fabs(x), term);
+  return x < 0 ? rough_exp2(power) : 1 - rough_exp2(power);
+}
+
 template <Unary OP, class T> DEVICE Wide<T> of_float(Wide<T> x, Wide<T> parameter) {
   using W = Wide<T>;
   constexpr W SQRT_HALF = 0.70710678118654752440, SQRT_TWO_OVER_PI = 0.79788456080286535588;
@@ -20,7 +32,11 @@ template <Unary OP, class T> DEVICE Wide<T> of_float(Wide<T> x, Wide<T> paramete
     } else {
       return W(0.5) * x * (1 + tanh(SQRT_TWO_OVER_PI * x * (1 + W(0.044715) * x * x)));
     }
-  case Unary::GeluErf: return (erf(x * SQRT_HALF) + 1) * W(0.5) * x;
+  case Unary::GeluErf:
+    if constexpr (is_small_float<T>)
+      return x * rough_normcdf(x);
+    else
+      return (erf(x * SQRT_HALF) + 1) * W(0.5) * x;
   case Unary::Log: return log(x);
   case Unary::Neg: return -x;
   case Unary::Normcdf: return erfc(x * -SQRT_HALF) * W(0.5);

@@ -3,9 +3,21 @@
 // An operand is a stager. `fetch(slice)` loads PERIOD slices of the depth into registers, and
 // `place(to, slice, i)` puts number `i` of those in shared memory. So loads are in flight while a
 // slice is multiplied. None has a condition, which on AMD would make each wait for all the others:
-// past the depth a stager reads some other part again, and places zeros.
+// past the depth a stager reads some other part again, and one of the two places zeros.
 
 #include "matmul/block_tile.h"
+#include "prelude/tile_chain.h"
+
+// The barrier after a slice has been placed. Compilers move loads down toward their use, though not
+// past a barrier, so `fetch` comes first unless the barrier would wait for it.
+template <class F> DEVICE void barrier_with(F fetch) {
+  if (BARRIER_WAITS_FOR_LOADS)
+    barrier();
+  fetch();
+  keep_order();
+  if (!BARRIER_WAITS_FOR_LOADS)
+    barrier();
+}
 
 template <class T, u32 ROWS, u32 COLUMNS> struct BlockGemm : BlockTile<T, ROWS, COLUMNS> {
   using Base = BlockTile<T, ROWS, COLUMNS>;
@@ -25,13 +37,20 @@ template <class T, u32 ROWS, u32 COLUMNS> struct BlockGemm : BlockTile<T, ROWS, 
   DEVICE void run(Shared &shared, Left left, Right right, u32 count) {
     constexpr u32 PERIOD = Left::PERIOD > Right::PERIOD ? Left::PERIOD : Right::PERIOD;
     constexpr u32 TRIP = PERIOD > 2 ? PERIOD : 2;
+    auto early = [&](u32 first, u32 i) {
+      right.place(shared.slices[i % BUFFERS].right, first + i, i % Right::PERIOD);
+    };
     auto stage = [&](u32 first, u32 i) {
       left.place(shared.slices[i % BUFFERS].left, first + i, i % Left::PERIOD);
-      right.place(shared.slices[i % BUFFERS].right, first + i, i % Right::PERIOD);
-      if ((i + 1) % Left::PERIOD == 0)
-        left.fetch(first + i + 1);
-      if ((i + 1) % Right::PERIOD == 0)
-        right.fetch(first + i + 1);
+#if !LAB_MID
+      early(first, i);
+#endif
+      barrier_with([&] {
+        if ((i + 1) % Left::PERIOD == 0)
+          left.fetch(first + i + 1);
+        if ((i + 1) % Right::PERIOD == 0)
+          right.fetch(first + i + 1);
+      });
     };
     auto left_at = [&](u32 i) {
       return shared.slices[i % BUFFERS].left.template reader<true>(Base::first_row());
@@ -41,8 +60,10 @@ template <class T, u32 ROWS, u32 COLUMNS> struct BlockGemm : BlockTile<T, ROWS, 
     };
     left.fetch(0);
     right.fetch(0);
+#if LAB_MID
+    early(0, 0);
+#endif
     stage(0, 0);
-    barrier();
 #if LAB_AHEAD
     auto ahead = this->read_step(left_at(0), right_at(0), 0);
 #endif
@@ -52,20 +73,21 @@ template <class T, u32 ROWS, u32 COLUMNS> struct BlockGemm : BlockTile<T, ROWS, 
       for (u32 i = 0; i < TRIP; i++) {
 #if LAB_AHEAD
         auto second = this->read_step(left_at(i), right_at(i), 1);
-        stage(first, i + 1);
         this->multiply(ahead);
-        barrier();
+        stage(first, i + 1);
         ahead = this->read_step(left_at(i + 1), right_at(i + 1), 0);
         this->multiply(second);
+#elif LAB_MID
+        if (LAB_MID == 2) early(first, i + 1);
+        this->multiply_step(left_at(i), right_at(i), 0);
+        if (LAB_MID == 1) early(first, i + 1);
+        this->multiply_step(left_at(i), right_at(i), 1);
+        stage(first, i + 1);
 #else
-        if (BUFFERS == 2)
-          stage(first, i + 1);
         this->multiply_slice(left_at(i), right_at(i));
-        barrier();
-        if (BUFFERS == 1) {
-          stage(first, i + 1);
+        if (BUFFERS == 1)
           barrier();
-        }
+        stage(first, i + 1);
 #endif
         if (i % 2 == 1 && first + i + 1 >= count)
           return;

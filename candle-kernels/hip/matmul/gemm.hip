@@ -7,9 +7,11 @@
 
 template <class T, u32 LINES, bool ALIGNED, bool TRANSPOSED>
 DEVICE auto stager(const T *first, u32 count, u64 line_stride, u64 depth_stride, u32 depth) {
-  auto start = [&](u32 line) { return first + least(line, count - 1) * line_stride; };
+  // Past the last line, or the last few that are loaded together, those are read again.
+  u32 last = count - (TRANSPOSED ? TransposingStager<T, LINES>::N : 1);
+  auto start = [&](u32 line) { return first + least(line, last) * (TRANSPOSED ? 1 : line_stride); };
   if constexpr (TRANSPOSED)
-    return TransposingStager<T, LINES>(first, count, depth_stride, depth);
+    return TransposingStager<T, LINES>(start, depth_stride, depth);
   else
     return LineStager<T, LINES, ALIGNED>(start, depth_stride, depth);
 }

@@ -107,9 +107,6 @@ DEVICE void grouped_gemm(const GroupedMatmulArgs &args, u64 block, F weights) {
       f32 factors[ROWS];
     } result;
   } shared;
-  // Where a row of the tile goes, which is in flight meanwhile.
-  Slot own = slot_at(thread_index() % ROWS);
-  f32 factor = own.factor(routing), scale = args.scales ? typed<f32>(args.scales)[own.input] : 1;
   Product product;
   product.run(shared.product, LineStager<T, ROWS, ALIGNED, Order>(line, 1, depth),
               weights(expert * args.n + first_column, columns, k, depth),
@@ -117,8 +114,10 @@ DEVICE void grouped_gemm(const GroupedMatmulArgs &args, u64 block, F weights) {
 
   barrier();
   if (u32 row = thread_index(); row < ROWS) {
+    Slot own = slot_at(row);
+    f32 scale = args.scales ? typed<f32>(args.scales)[own.input] : 1;
     shared.result.outputs[row] = own.valid && first + row < end ? own.output : ~0u;
-    shared.result.factors[row] = factor * scale;
+    shared.result.factors[row] = own.factor(routing) * scale;
   }
   f32 without_gain = 1 / args.planes.gain;
   u32 column = Product::quad_column(), count = columns - least(column, columns);

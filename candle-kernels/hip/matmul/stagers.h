@@ -9,8 +9,11 @@ template <class P> DEVICE P zero_unless(bool is_wanted, P vector) {
   return vector;
 }
 
-// Which vector of the depth is number `vector` of a slice.
+// How a `LineStager` goes through the depth.
 struct InOrder {
+  // Past it. If not, the other operand must be zero there.
+  static constexpr bool PLACES_ZEROS = true;
+  // Which vector of the depth is number `vector` of a slice.
   static DEVICE u32 depth_vector(u32 slice, u32 vector) { return slice * SLICE_VECTORS + vector; }
 };
 
@@ -18,10 +21,7 @@ struct InOrder {
 // element. If ALIGNED, lines are contiguous and made of whole, aligned vectors, and two slices are
 // fetched together, as they fill a cache line.
 template <class T, u32 LINES, bool ALIGNED, class Order = InOrder> struct LineStager {
-#ifndef LAB_LINE
-#define LAB_LINE 2
-#endif
-  static constexpr u32 PERIOD = ALIGNED ? LAB_LINE : 1, N = VECTOR_SIZE<T>, STEP = BLOCK / SLICE_VECTORS;
+  static constexpr u32 PERIOD = ALIGNED ? 2 : 1, N = VECTOR_SIZE<T>, STEP = BLOCK / SLICE_VECTORS;
   static constexpr u32 COUNT = (LINES + STEP - 1) / STEP;
   const T *lines[COUNT];
   u64 depth_stride;
@@ -58,7 +58,7 @@ template <class T, u32 LINES, bool ALIGNED, class Order = InOrder> struct LineSt
     UNROLL
     for (u32 i = 0; i < COUNT; i++)
       if (LINES % STEP == 0 || line(i) < LINES)
-        to.at(line(i), vector()) = zero_unless(!ALIGNED || offset(slice) < depth, held[held_at][i]);
+        to.at(line(i), vector()) = zero_unless(!ALIGNED || !Order::PLACES_ZEROS || offset(slice) < depth, held[held_at][i]);
   }
 };
 
@@ -73,18 +73,18 @@ template <class T, u32 LINES> struct TransposingStager {
   u32 depth;
   Vector<T, N> held[COUNT][N];
 
-  // Where there are more threads than squares, the others do the same again.
   static DEVICE u32 line(u32 i) { return thread_index() / ALONG % (SPAN / N) * N + i * STEP; }
   static DEVICE u32 offset() {
-    return (thread_index() / (ALONG * SPAN / N) * ALONG + thread_index() % ALONG) * N % SLICE<T>;
+    return (thread_index() / (ALONG * SPAN / N) * ALONG + thread_index() % ALONG) * N;
   }
 
-  // There are `count` lines, a multiple of N. Past them the last are read again.
-  DEVICE TransposingStager(const T *first, u32 count, u64 depth_stride, u32 depth)
+  // `start(line)` is the first element of that line, which those of the next few follow.
+  template <class F>
+  DEVICE TransposingStager(F start, u64 depth_stride, u32 depth)
       : depth_stride(depth_stride), depth(depth) {
     UNROLL
     for (u32 i = 0; i < COUNT; i++)
-      lines[i] = first + least(line(i), count - N);
+      lines[i] = start(line(i));
   }
 
   DEVICE void fetch(u32 slice) {
@@ -96,6 +96,9 @@ template <class T, u32 LINES> struct TransposingStager {
   }
 
   DEVICE void place(Slice<T, LINES> &to, u32 slice, u32) const {
+    // There may be more threads than squares.
+    if (LINES < STEP && offset() >= SLICE<T>)
+      return;
     UNROLL
     for (u32 i = 0; i < COUNT; i++) {
       UNROLL

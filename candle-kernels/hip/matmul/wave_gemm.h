@@ -30,12 +30,12 @@ template <class T, u32 DOWN, u32 ACROSS> struct WaveGemm {
 
   TileSums<T> sums[DOWN][ACROSS] = {};
 
-  template <class Operand, class F> static DEVICE Operand read(F at, u32 tile, u32 step) {
-    Operand operand;
+  template <bool LEFT, class F> static DEVICE auto read(F at, u32 tile, u32 step) {
+    Choose<LEFT, typename Step::Left, typename Step::Right> operand;
     UNROLL
-    for (u32 i = 0; i < sizeof(Operand) / 16; i++)
+    for (u32 i = 0; i < sizeof(operand) / 16; i++)
       operand[i] = Step::read(
-          at(tile, i / Step::OWN, step * Step::VECTORS + Step::first_vector() + i % Step::OWN));
+          at(tile, i / Step::OWN, step * Step::VECTORS + Step::first_vector(LEFT) + i % Step::OWN));
     return operand;
   }
 
@@ -43,10 +43,10 @@ template <class T, u32 DOWN, u32 ACROSS> struct WaveGemm {
     typename Step::Right rights[ACROSS];
     UNROLL
     for (u32 j = 0; j < ACROSS; j++)
-      rights[j] = read<typename Step::Right>(right_at, j, step);
+      rights[j] = read<false>(right_at, j, step);
     UNROLL
     for (u32 i = 0; i < DOWN; i++) {
-      auto left = read<typename Step::Left>(left_at, i, step);
+      auto left = read<true>(left_at, i, step);
       UNROLL
       for (u32 j = 0; j < ACROSS; j++)
         Step::multiply_add(sums[i][j], left, rights[j]);
@@ -68,10 +68,10 @@ template <class T, u32 DOWN, u32 ACROSS> struct WaveGemm {
     Operands operands;
     UNROLL
     for (u32 j = 0; j < ACROSS; j++)
-      operands.rights[j] = read<typename Step::Right>(right_at, j, step);
+      operands.rights[j] = read<false>(right_at, j, step);
     UNROLL
     for (u32 i = 0; i < DOWN; i++)
-      operands.lefts[i] = read<typename Step::Left>(left_at, i, step);
+      operands.lefts[i] = read<true>(left_at, i, step);
     return operands;
   }
 

@@ -1,7 +1,7 @@
 // Tile<T>, fed from shared memory by whole vectors of the depth, wherever those lie.
 //
-// A step is VECTORS vectors deep. A lane reads OWN of them, from `first_vector()` on, in each of its
-// lines of a tile. Both operands take the depth in the same order, which is all that matters.
+// A step is VECTORS vectors deep. A lane reads OWN of them, from `first_vector(is_left)` on, in each
+// of its lines of a tile. Both operands take the depth in the same order, which is all that matters.
 
 #include "prelude/tile.h"
 
@@ -16,7 +16,7 @@ template <class T, class = void> struct VectorTile {
 
   static DEVICE u32 left_line(u32 i) { return Tile<T>::row(i * RIGHT_LINES); }
   static DEVICE u32 right_line(u32 i) { return Tile<T>::column(i); }
-  static DEVICE u32 first_vector() { return 0; }
+  static DEVICE u32 first_vector(bool) { return 0; }
   static DEVICE DepthVector<T> read(const DepthVector<T> *from) { return *from; }
 
   static DEVICE void multiply_add(TileSums<T> &sums, const Left &left, const Right &right) {

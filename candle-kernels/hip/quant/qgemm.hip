@@ -23,6 +23,8 @@ template <class U, u32 LINES> struct WeightStager {
   static DEVICE u32 line(u32 i) { return thread_index() / 2 + i * STEP; }
   static DEVICE u32 side() { return thread_index() % 2; }
 
+  // This is also the order of the activations.
+  static constexpr bool PLACES_ZEROS = false;
   // Where a unit's runs are neighbours, they go to two slices.
   static constexpr bool IS_CROSSED = U::SPREAD == 1 && U::RUNS == 2;
   static DEVICE u32 run_at(u32 slice, u32 side) {
@@ -53,13 +55,13 @@ template <class U, u32 LINES> struct WeightStager {
     }
   }
 
-  // The activations are zero past the depth.
   DEVICE void place(Slice<f16, LINES> &to, u32 slice, u32 held_at) const {
     u32 run = run_at(held_at, 0), unit = U::unit_of(run);
+    u32 own = (slice - held_at) / U::RUNS * 2 + unit + side();
+    f32 gain = own <= last_unit ? planes.gain : 0;
     UNROLL
     for (u32 i = 0; i < COUNT; i++) {
-      u32 in_block = (slice - held_at) / U::RUNS * 2 + unit + side();
-      auto halves = as_halves<U>(held[i][unit / 2].run(in_block, U::place_of(run)), planes.gain);
+      auto halves = as_halves<U>(held[i][unit / 2].run(own, U::place_of(run)), gain);
       to.at(line(i), 2 * side()) = halves[0];
       to.at(line(i), 2 * side() + 1) = halves[1];
     }

@@ -64,11 +64,11 @@ fn a_residual_block_is_one_launch() -> Result<()> {
     let ones = |dims: &[usize]| {
         (Tensor::ones(dims, DType::F16, &Device::Cpu)).and_then(|ones| ones.to_device(&device))
     };
-    let (x, filters, bias) = (ones(&[2, 16, 6, 6])?, ones(&[16, 16, 1, 1])?, ones(&[16, 1, 1])?);
+    let (x, filters, bias) = (ones(&[2, 64, 6, 6])?, ones(&[64, 64, 1, 1])?, ones(&[64, 1, 1])?);
     let before = crate::launches(&device);
     let y = (x.conv2d(&filters, 0, 1, 1, 1)?.broadcast_add(&bias)? + &x)?.relu()?;
     assert_eq!(crate::launches(&device) - before, 1);
-    assert!(values(&y)?.iter().all(|y| (y - 18.).abs() < 0.02));
+    assert!(values(&y)?.iter().all(|y| (y - 66.).abs() < 0.1));
     Ok(())
 }
 
@@ -82,8 +82,8 @@ fn a_group_norm_of_large_planes() {
         let normed = GroupNorm::new(gain, bias, 4, 2, 1e-5)?.forward(&x);
         Ok(scene.step(normed)?.silu()?)
     };
-    // The parts' moments, the rows', and all the rest.
-    check(norm, 3, 1e-5, 1);
+    // The parts' moments, the rows', and two expressions, until a generated kernel does both.
+    check(norm, 4, 1e-5, 1);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Convolutions, pooling and upsampling.
 
-use super::{Address, Expr, FastDivmod, FastDivmod64};
+use super::{Address, ExprStep, FastDivmod, FastDivmod64};
 
 shared! {
     /// Pixels per thread in the convolution kernels, and output channels in the wide one.
@@ -13,7 +13,8 @@ shared! {
     const CONV_HALO_PIXELS = 512;
     /// The outputs of one column that a thread of `depthwise` takes.
     const DEPTHWISE_ROWS = 8;
-    const MAX_CONV_EPILOGUE_ARGS = 5;
+    const MAX_CONV_CHANNEL_STEPS = 4;
+    const MAX_CONV_LAST_STEPS = 3;
     ---
     /// A sliding window along one spatial dimension.
     struct ConvWindow {
@@ -44,18 +45,26 @@ shared! {
         weight_strides: [u64; 5],
     }
 
-    /// An input of an epilogue. Its strides are along the images, the channels and the pixels.
-    struct ConvEpilogueArg { data: Address, dtype: u32, has_quads: u32, strides: [u32; 3], }
+    /// Multiplies by each channel's value, or else adds it. `signs` go with the two terms.
+    struct ConvChannelStep { data: Address, dtype: u32, stride: u32, multiplies: u32, signs: [f32; 2], }
 
-    /// A contiguous result. The sums are rounded to `dtype`, and are the epilogue's first input.
+    /// A contiguous result, and the epilogue that leads to it.
     struct ConvOutput {
         dst: Address,
-        dtype: u32,
-        dst_type: u32,
         channels: u32,
         pixels: u32,
-        epilogue: Expr,
-        args: [ConvEpilogueArg; 5],
+        channel_step_count: u32,
+        /// A bit for each of those, which is set if its input is rounded to the result's type.
+        rounded_inputs: u32,
+        last_step_count: u32,
+        other_has_quads: u32,
+        /// The operand of the one last step that may be binary, or null. Its strides are along the
+        /// images, the channels and the pixels.
+        other: Address,
+        other_strides: [u32; 3],
+        signs: [f32; 2],
+        last_steps: [ExprStep; 3],
+        channel_steps: [ConvChannelStep; 4],
     }
 
     struct ImplicitConvArgs {
@@ -134,7 +143,9 @@ shared! {
         tap_rows: FastDivmod64,
         channels: FastDivmod64,
         first_pixel: u32,
+        /// Between rows of patches, and for `im2col` between the patches of two images.
         pitch: u32,
+        patch_stride: u64,
         height: ConvWindow,
         width: ConvWindow,
         image_strides: [u64; 4],

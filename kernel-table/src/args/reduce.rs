@@ -1,14 +1,13 @@
 //! Reductions, softmax and norms.
 
-use super::{Address, ExprArgs, FastDivmod, FastDivmod64};
+use super::{Address, FastDivmod, FastDivmod64};
 
 shared! {
     /// Vectors of its row that a thread keeps in registers, and elements when unaligned.
     const NORMALIZE_VECTORS_PER_THREAD = 4;
     const NORMALIZE_ELEMENTS_PER_THREAD = 16;
-    /// In a long norm: the elements that a thread sums at a time, and the vectors that it scales.
+    /// The elements that a thread of `moments` takes at a time.
     const MOMENTS_PER_THREAD = 32;
-    const SCALED_VECTORS_PER_THREAD = 4;
     ---
     /// Reduces (outer, length, inner) over `length`, in `splits` runs of `chunk`.
     struct ReduceArgs {
@@ -63,6 +62,4 @@ shared! {
         epsilon: f32,
         splits: FastDivmod,
     }
-
-    struct ScaleRowsArgs { scales: Address, length: FastDivmod, pass: ExprArgs, }
 }

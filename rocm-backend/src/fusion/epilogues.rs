@@ -1,8 +1,7 @@
-//! A convolution or a long norm absorbs the elementwise ops that follow it: a bias, a batch norm, a
-//! residual, an activation. It then runs in the place of the last, after those that make their
-//! other inputs.
+//! A convolution absorbs the elementwise ops that follow it: a bias, a batch norm, a residual, an
+//! activation. It then runs in the place of the last, after those that make their other inputs.
 
-use super::graph::{fused, Graph, Op, View};
+use super::graph::{fused, Graph, Op};
 use crate::ir::alias::reshaped;
 use crate::ir::{is_pointwise_float, Expr, Kind};
 use crate::lower::suits_pointwise;
@@ -12,7 +11,7 @@ pub fn apply(graph: &mut Graph, at: usize) -> Option<()> {
     (!op.is_update && op.output.is_whole()).then_some(())?;
     let (early, fused) = op.inputs.iter().enumerate().find_map(|(input, view)| {
         let (early, source) = graph.source(view, at).filter(|_| view.is_whole())?;
-        let fused = after_conv(source, input, op).or_else(|| after_norm(source, input, op))?;
+        let fused = after_conv(source, input, op)?;
         let suits = |view| suits_pointwise(view, graph.target);
         let mut added = fused.inputs[source.inputs.len()..].iter();
         (added.all(suits) && suits(&fused.output)).then_some(())?;
@@ -32,23 +31,9 @@ fn after_conv(source: &Op, input: usize, op: &Op) -> Option<Op> {
     (is_real && is_pointwise_float(&source.output)).then_some(())?;
     let expr = before.feeding(op.as_expr()?, input, Expr::<usize>::MAX_CONV_INPUTS)?;
     let (dims, mut inputs) = (&source.output.dims, source.inputs.clone());
-    for other in others(op, input) {
+    for other in op.inputs[..input].iter().chain(&op.inputs[input + 1..]) {
         inputs.push(reshaped(other, &[dims[0], dims[1], dims[2] * dims[3]])?);
     }
     let kind = Kind::ConvEpilogue(conv, expr);
     Some(fused(source.name, kind, inputs, op.output.reshaped(dims)))
-}
-
-fn after_norm(source: &Op, input: usize, op: &Op) -> Option<Op> {
-    let Kind::LongNorm(norm, epsilon, before) = source.kind else {
-        return None;
-    };
-    let expr = before.feeding(op.as_expr()?, input, Expr::<usize>::MAX_INPUTS)?;
-    let inputs = source.inputs.iter().chain(others(op, input)).cloned();
-    let kind = Kind::LongNorm(norm, epsilon, expr);
-    Some(fused(source.name, kind, inputs.collect(), op.output.clone()))
-}
-
-fn others(op: &Op, input: usize) -> impl Iterator<Item = &View> {
-    op.inputs[..input].iter().chain(&op.inputs[input + 1..])
 }

@@ -93,7 +93,13 @@ impl<'a> Finder<'a> {
     }
 
     fn alone(&self, batch: &Batch) -> Option<Found> {
-        (batch.steps.len() > 1).then_some(())?;
+        // The kernel that interprets an expression does not keep up with memory.
+        let is_slow = |op: &Op| {
+            matches!(op.kind, Kind::Pointwise(_))
+                && op.output.count() > self.target.tuning.elementwise.max_interpreted_elements
+        };
+        let is_single = batch.steps.len() == 1;
+        (!is_single || self.ops(&batch.programs.concat()).into_iter().any(is_slow)).then_some(())?;
         let programs = batch
             .programs
             .iter()

@@ -16,6 +16,16 @@ pub enum Action<N = usize> {
     Swapped(Binary),
 }
 
+impl<N> Action<N> {
+    /// Its op, if it takes an input.
+    pub(crate) fn binary(&self) -> Option<Binary> {
+        match *self {
+            Self::Binary(op) | Self::Swapped(op) => Some(op),
+            _ => None,
+        }
+    }
+}
+
 /// The value starts as the first input, and is rounded to each step's type after it. The inputs
 /// have as many elements as the output, and meet in row-major order whatever their shapes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,9 +59,7 @@ impl<N: Copy> Expr<N> {
     }
 
     pub(crate) fn input_count(&self) -> usize {
-        let takes_input =
-            |(action, _): &&_| matches!(action, Action::Binary(_) | Action::Swapped(_));
-        1 + self.steps().iter().filter(takes_input).count()
+        1 + (self.steps().iter().filter_map(|step| step.0.binary())).count()
     }
 
     /// The type of its result, given that of its first input.
@@ -94,9 +102,10 @@ impl<N: Size> Expr<N> {
         (self.input_count() <= max_inputs).then_some(self)
     }
 
-    /// Expressions of at most `MAX_INPUTS` inputs, each of which starts from the last one's result.
-    pub(crate) fn parts(&self) -> impl Iterator<Item = Self> + '_ {
-        let mut rest = self.steps();
+    /// Its steps from number `first` on, as expressions of at most `MAX_INPUTS` inputs. Each starts
+    /// from the last one's result.
+    pub(crate) fn parts_from(&self, first: usize) -> impl Iterator<Item = Self> + '_ {
+        let mut rest = &self.steps()[first..];
         std::iter::from_fn(move || {
             let part = |length| Self::IDENTITY.followed_by(&rest[..length], MAX_INPUTS);
             let longest = (1..=rest.len()).rev().find_map(part)?;

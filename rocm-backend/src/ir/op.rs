@@ -65,9 +65,9 @@ pub enum Kind<N = usize> {
     Reduce(Reduction),
     /// Over the last dimension, with an `f32` epsilon. The norms' scale and bias may follow the input.
     Normalize(Normalize, Scalar<N>),
-    /// An RMS or layer norm with no weights, in f32 whatever the type of its rows, as the first input
-    /// of an expression. Many blocks share each row. Made by fusion alone.
-    LongNorm(Normalize, Scalar<N>, Expr<N>),
+    /// What an RMS or layer norm would take from each row and then multiply it by, as (row, 2) in
+    /// f32. Made by fusion alone.
+    Moments(Normalize, Scalar<N>),
     /// Inputs: four-dimensional heads, then cosines and sines with the last dimension halved.
     /// Each head of the output is contiguous.
     Rope(Rope),
@@ -132,7 +132,7 @@ impl<N: Copy> Kind<N> {
             Self::Select => Kind::Select,
             Self::Reduce(op) => Kind::Reduce(op),
             Self::Normalize(op, epsilon) => Kind::Normalize(op, epsilon.map(f)),
-            Self::LongNorm(op, epsilon, ref expr) => Kind::LongNorm(op, epsilon.map(f), expr.map(f)),
+            Self::Moments(op, epsilon) => Kind::Moments(op, epsilon.map(f)),
             Self::Rope(style) => Kind::Rope(style),
             Self::NormRope(style, epsilon) => Kind::NormRope(style, epsilon.map(f)),
             Self::Index { op, dim } => Kind::Index { op, dim },

@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::ir::span::collapsed;
 use crate::ir::{self, Action, DType, Expr, Storage};
 use candle_kernels::hip::args::{
-    self, Expr as Program, ExprArgs, ELEMENTS_PER_THREAD, EXPR_VECTOR_SIZE, MAX_RANK,
+    self, Expr as Program, ExprArgs, ExprStep, ELEMENTS_PER_THREAD, EXPR_VECTOR_SIZE, MAX_RANK,
     VECTORS_PER_THREAD,
 };
 use candle_kernels::hip::table;
@@ -28,46 +28,48 @@ pub fn suits_pointwise<B: Storage>(view: &ir::View<B>, target: &Target) -> bool 
 /// The expression as the kernels take it.
 pub fn encode(expr: &Expr) -> Program {
     let mut program = Program::default();
-    for (step, &(action, dtype)) in program.steps.iter_mut().zip(expr.steps()) {
-        (step.form, step.op) = match action {
-            Action::Cast => (args::STEP_CAST, 0),
-            Action::Unary(op, scalars) => {
-                step.scalars = scalars.map(|scalar| scalar.bits() as u32);
-                (args::STEP_UNARY, op as u32)
-            }
-            Action::Binary(op) => (args::STEP_BINARY, op as u32),
-            Action::Swapped(op) => (args::STEP_SWAPPED, op as u32),
-        };
-        step.dtype = dtype as u32;
+    for (encoded, &step) in program.steps.iter_mut().zip(expr.steps()) {
+        *encoded = encode_step(step);
     }
     program.length = expr.steps().len() as u32;
     program
 }
 
-/// The arguments of a pass, and whether it can take vectors.
-pub fn pass_of(expr: &Expr, inputs: &[View], dst: &View) -> (ExprArgs, bool) {
-    let width = EXPR_VECTOR_SIZE as usize;
-    let is_vectorized = dst.count().is_multiple_of(width)
-        && vectors_of(dst, width) == Some(Vectors::Whole)
-        && inputs.iter().all(|view| vectors_of(view, width).is_some());
-    let mut args = ExprArgs {
-        count: dst.count() as u32,
-        input_count: inputs.len() as u32,
-        dst_type: dst.dtype as u32,
-        dst: StridedIter::new([dst]).operand(0),
-        expr: encode(expr),
-        ..ExprArgs::default()
+pub fn encode_step((action, dtype): (Action, DType)) -> ExprStep {
+    let mut step = ExprStep {
+        dtype: dtype as u32,
+        ..ExprStep::default()
     };
-    for (index, input) in inputs.iter().enumerate() {
-        args.input_types[index] = input.dtype as u32;
-        args.inputs[index] = StridedIter::new([input]).operand(0);
-    }
-    (args, is_vectorized)
+    (step.form, step.op) = match action {
+        Action::Cast => (args::STEP_CAST, 0),
+        Action::Unary(op, scalars) => {
+            step.scalars = scalars.map(|scalar| scalar.bits() as u32);
+            (args::STEP_UNARY, op as u32)
+        }
+        Action::Binary(op) => (args::STEP_BINARY, op as u32),
+        Action::Swapped(op) => (args::STEP_SWAPPED, op as u32),
+    };
+    step
 }
 
 impl Launcher<'_> {
     pub(super) fn pointwise(&mut self, expr: &Expr, inputs: &[View], dst: &View) -> Result<()> {
-        let (args, is_vectorized) = pass_of(expr, inputs, dst);
+        let width = EXPR_VECTOR_SIZE as usize;
+        let is_vectorized = dst.count().is_multiple_of(width)
+            && vectors_of(dst, width) == Some(Vectors::Whole)
+            && inputs.iter().all(|view| vectors_of(view, width).is_some());
+        let mut args = ExprArgs {
+            count: dst.count() as u32,
+            input_count: inputs.len() as u32,
+            dst_type: dst.dtype as u32,
+            dst: StridedIter::new([dst]).operand(0),
+            expr: encode(expr),
+            ..ExprArgs::default()
+        };
+        for (index, input) in inputs.iter().enumerate() {
+            args.input_types[index] = input.dtype as u32;
+            args.inputs[index] = StridedIter::new([input]).operand(0);
+        }
         let (form, share) = match is_vectorized {
             true => (
                 table::ExprAccess::Vectorized,

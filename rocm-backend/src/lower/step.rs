@@ -149,9 +149,7 @@ impl Launcher<'_> {
             (Kind::Normalize(op, epsilon), inputs) => {
                 self.normalize((op, epsilon.to_f32()), inputs, out, None)
             }
-            (Kind::LongNorm(op, epsilon, expr), inputs) => {
-                self.long_norm((op, epsilon.to_f32()), &expr, inputs, out)
-            }
+            (Kind::Moments(op, epsilon), [src]) => self.moments(op, epsilon.to_f32(), src, out),
             (Kind::Rope(style) | Kind::NormRope(style, _), _) => self.rope(style, op),
             (Kind::ArgSort { descending }, [src]) => self.arg_sort(descending, src, out),
             (Kind::Resample(op), [src]) => self.resample(op, src, out),

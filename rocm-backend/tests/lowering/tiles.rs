@@ -168,6 +168,7 @@ fn implicit_gemms_with_every_tile() {
     let case = Case::new([2, 35, 7, 20], 131, [2, 3], 1);
     case.check(ConvAlgo::Halo, 0..TILES, 2);
     case.check(ConvAlgo::Gather, 0..3, 2);
+    Case::new([2, 35, 7, 20], 131, [1, 1], 0).check(ConvAlgo::Pointwise, 0..3, 2);
 }
 
 #[test]
@@ -196,7 +197,11 @@ fn implicit_gemms_with_every_kind_of_window() {
     ] {
         case.check(ConvAlgo::Gather, 0..1, 2);
     }
-    Case::new([3, 24, 7, 7], 9, [1, 1], 0).check(ConvAlgo::Gather, 0..1, 1);
+    // These weights are read as they are.
+    Case::new([3, 64, 7, 7], 9, [1, 1], 0).check(ConvAlgo::Gather, 0..1, 1);
+    Case::new([9, 128, 2, 18], 6, [1, 1], 0)
+        .with(|conv| conv.groups = 2)
+        .check(ConvAlgo::Pointwise, 0..1, 1);
 }
 
 #[test]

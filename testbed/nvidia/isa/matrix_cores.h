@@ -22,22 +22,32 @@ template <class T> struct Tile<T, When<is_half<T>>> {
   static constexpr u32 OWNED_LINES = 2, DEPTH_GROUPS = 4;
   static DEVICE u32 owned_line(u32 owned) { return row(2 * owned); }
   static DEVICE u32 depth_group() { return lane_index() % DEPTH_GROUPS; }
-  static DEVICE Left operand_of(const Array<Vector<T, 4>, 2> &parts) {
-    return {parts[0].words[0], parts[1].words[0], parts[0].words[1], parts[1].words[1]};
+  struct Owned {
+    Array<Vector<T, 4>, 2> parts;
+    DEVICE u32 word(u32 line, u32 i) const { return parts[line].words[i]; }
+  };
+  static DEVICE Owned operand_of(const Array<Vector<T, 4>, 2> &parts) { return {parts}; }
+  static DEVICE void multiply_add(TileSums<T> &sums, const Owned &a, const Owned &b) {
+    multiply_add(sums, Left{a.word(0, 0), a.word(1, 0), a.word(0, 1), a.word(1, 1)},
+                 bit_cast<Right>(b));
   }
 
   static DEVICE Left load_left(const T *rows, u32 pitch) {
     return load_matrices(rows + lane_index() % 16 * pitch + lane_index() / 16 * 8);
   }
-  static DEVICE Right load_right(const T *columns, u32 pitch) { return load_left(columns, pitch); }
+  // Each instruction takes two neighbouring registers of it.
+  static DEVICE u32 right_line() { return lane_index() % 8 + lane_index() / 16 * 8; }
+  static DEVICE Right load_right(const T *columns, u32 pitch) {
+    return load_matrices(columns + right_line() * pitch + (lane_index() & 8));
+  }
 
 #define MMA(type)                                                                                  \
   asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 {%0, %1, %2, %3}, "             \
       "{%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                                              \
       : "+f"(sums[4 * half]), "+f"(sums[4 * half + 1]), "+f"(sums[4 * half + 2]),                  \
         "+f"(sums[4 * half + 3])                                                                   \
-      : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[half]),                  \
-        "r"(right[half + 2]))
+      : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[2 * half]),              \
+        "r"(right[2 * half + 1]))
 
   static DEVICE void multiply_add(TileSums<T> &sums, const Left &left, const Right &right) {
     UNROLL

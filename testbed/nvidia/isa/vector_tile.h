@@ -6,8 +6,8 @@ template <class T> struct VectorTile<T, When<has_matrix_cores<T>>> {
   using Right = Left;
 
   static DEVICE u32 left_line(u32) { return lane_index() % TILE; }
-  static DEVICE u32 right_line(u32) { return lane_index() % TILE; }
-  static DEVICE u32 first_vector() { return lane_index() / TILE; }
+  static DEVICE u32 right_line(u32) { return Tile<T>::right_line(); }
+  static DEVICE u32 first_vector(bool is_left) { return lane_index() / (is_left ? TILE : 8) % 2; }
   static DEVICE DepthVector<T> read(const DepthVector<T> *from) {
     return bit_cast<DepthVector<T>>(load_matrices(from));
   }

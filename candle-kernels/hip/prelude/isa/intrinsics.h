@@ -88,11 +88,16 @@ DEVICE u32 to_f16_pair(f32 low, f32 high) {
   asm("" : "+v"(high));
   return bit_cast<u32>(Pair{_Float16(low), _Float16(high)});
 }
-// By hand, because older compilers truncate where they should round.
+// By hand where there is no instruction, because older compilers truncate where they should round.
 DEVICE u32 to_bf16_pair(f32 low, f32 high) {
+#if defined(__gfx950__)
+  using Pair = __bf16 __attribute__((ext_vector_type(2)));
+  return bit_cast<u32>(Pair{__bf16(low), __bf16(high)});
+#else
   auto round = [](f32 x) {
     u32 bits = bit_cast<u32>(x);
     return x != x ? 0x7fc00000 : bits + 0x7fff + (bits >> 16 & 1);
   };
   return __builtin_amdgcn_perm(round(high), round(low), 0x07060302);
+#endif
 }

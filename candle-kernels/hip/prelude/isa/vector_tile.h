@@ -10,7 +10,7 @@ template <class T> struct VectorTile<T, When<has_matrix_cores<T>>> {
 
   static DEVICE u32 left_line(u32) { return lane_index() % TILE; }
   static DEVICE u32 right_line(u32) { return lane_index() % TILE; }
-  static DEVICE u32 first_vector() { return lane_index() / TILE * OWN % VECTORS; }
+  static DEVICE u32 first_vector(bool) { return lane_index() / TILE * OWN % VECTORS; }
   static DEVICE DepthVector<T> read(const DepthVector<T> *from) { return *from; }
 
   static DEVICE void multiply_add(TileSums<T> &sums, const Left &left, const Right &right) {

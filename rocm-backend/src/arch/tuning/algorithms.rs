@@ -35,6 +35,8 @@ pub enum AttentionAlgo {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ConvAlgo {
+    /// An implicit GEMM for one tap and a stride of 1.
+    Pointwise,
     /// An implicit GEMM for a stride of 1, whose taps share their pixels in shared memory.
     Halo,
     /// An implicit GEMM that gathers each tap's pixels.
@@ -72,7 +74,7 @@ impl AttentionAlgo {
 }
 
 impl ConvAlgo {
-    pub const ALL: [Self; 5] = [Self::Halo, Self::Gather, Self::Depthwise, Self::Im2col, Self::Direct];
+    pub const ALL: [Self; 6] = [Self::Pointwise, Self::Halo, Self::Gather, Self::Depthwise, Self::Im2col, Self::Direct];
 }
 
 /// Algorithms that are chosen for every problem that they support, whatever the thresholds say.

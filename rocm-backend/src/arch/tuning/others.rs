@@ -9,6 +9,8 @@ tunables! {
             tries [1 << 14, 1 << 16, 1 << 18, 1 << 20, 1 << 22];
         /// With a shorter side, its tiles are mostly empty and the strided kernel does better.
         min_transposed_side: usize = 16, in 2..=1024, tries [4, 8, 16, 32, 64];
+        /// For an expression on more, a generated kernel is worth compiling.
+        max_interpreted_elements: usize = 1 << 19, in 0..=1 << 30;
         /// A multi-tensor launch gives a thread one element, which for more costs more than a
         /// launch.
         max_multi_tensor_elements: usize = 1 << 16, in 0..=1 << 22,

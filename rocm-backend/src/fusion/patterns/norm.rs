@@ -1,9 +1,9 @@
 //! `x / sqrt(mean(x²) + epsilon)` in f32 is an RMS norm, or after `x - mean(x)` a layer norm.
 
 use super::decomposed::{affine, before, by_row, reduces, shared_source};
-use crate::fusion::graph::{fused, Graph, Placed, View};
+use crate::fusion::graph::{fused, Graph, Placed, Value, View};
 use crate::ir::alias::seen_through;
-use crate::ir::{is_pointwise_float, Binary, DType, Expr, Kind, Normalize, Reduction, Scalar, Unary};
+use crate::ir::{is_pointwise_float, product, Binary, DType, Kind, Normalize, Reduction, Scalar, Size, Symbol, Unary};
 use crate::lower::suits_pointwise;
 use arrayvec::ArrayVec;
 
@@ -29,7 +29,7 @@ pub fn apply(graph: &mut Graph, at: usize) -> Option<()> {
         && one == Scalar::constant(1.0);
     mean_of(graph, mean, &sum.1.inputs[0]).filter(|_| matches)?;
 
-    let mut absorbed: ArrayVec<usize, 9> = [root, shifted, mean, sum, square]
+    let mut absorbed: ArrayVec<usize, 8> = [root, shifted, mean, sum, square]
         .iter()
         .map(|op| op.0)
         .collect();
@@ -44,24 +44,62 @@ pub fn apply(graph: &mut Graph, at: usize) -> Option<()> {
         }
         None => ("rms-norm", Normalize::RmsNorm, rows),
     };
-    let (mut kind, mut rows) = (Kind::Normalize(op, epsilon), rows.clone());
     if rows.dims[rows.rank() - 1] > graph.target.tuning.general.max_fused_norm_row {
-        suits_pointwise(&rows, graph.target).then_some(())?;
-        kind = Kind::LongNorm(op, epsilon, Expr::IDENTITY);
-        // The cast comes before the first of the two ops that read the rows.
-        let first = absorbed.iter().copied().min()?;
-        let cast = (graph.source_for(2, &rows, first)).filter(|(_, op)| matches!(op.kind, Kind::Cast));
-        if let Some((place, halves)) = cast.and_then(|(place, cast)| {
-            let halves = seen_through(&rows, &cast.inputs[0]).filter(is_pointwise_float)?;
-            Some((place, halves)).filter(|(_, halves)| halves.is_contiguous())
-        }) {
-            absorbed.push(place);
-            rows = halves;
-        }
+        let subtract = centring.map(|(_, [subtract, ..])| subtract);
+        return by_moments(graph, (name, op, epsilon), at, subtract, &absorbed);
     }
+    let (kind, inputs) = (Kind::Normalize(op, epsilon), vec![rows.clone()]);
     graph.replace(
         at,
-        fused(name, kind, vec![rows], divide.output.clone()),
+        fused(name, kind, inputs, divide.output.clone()),
         &absorbed,
     )
+}
+
+/// For rows too long for one block. One op finds their moments, and the subtraction and the
+/// division stay elementwise ops, so they fuse with those around them.
+fn by_moments(
+    graph: &mut Graph,
+    (name, norm, epsilon): (&'static str, Normalize, Scalar<Symbol>),
+    divide: usize,
+    subtract: Option<usize>,
+    absorbed: &[usize],
+) -> Option<()> {
+    let first = absorbed.iter().copied().min()?;
+    let mut src = graph.op(subtract.unwrap_or(divide))?.inputs[0].clone();
+    let dims = src.dims.clone();
+    let (&length, outer) = dims.split_last()?;
+    // It reads the rows in the place of the first op, and from before their cast if it can.
+    let is_unchanged = |view: &View| graph.writers(view).iter().all(|&at| at < first);
+    let cast = (graph.maker(&src, first)).filter(|(_, op)| matches!(op.kind, Kind::Cast));
+    let before_cast = cast.and_then(|(at, cast)| {
+        let is_same = graph.writers(&cast.inputs[0]).iter().all(|&writer| writer < at);
+        seen_through(&src, &cast.inputs[0]).filter(|view| is_same && is_pointwise_float(view))
+    });
+    (is_unchanged(&src) && suits_pointwise(&src, graph.target)).then_some(())?;
+    src = before_cast.filter(View::is_contiguous).unwrap_or(src);
+
+    // The first op's result is a temporary that nothing needs any more.
+    let rows = product(outer);
+    let buffer = Value {
+        bytes: rows * 2 * DType::F32.size(),
+        ..graph.op(first)?.output.buffer
+    };
+    let moments = View::contiguous(buffer, DType::F32, Symbol::ZERO, &[rows, 2.into()]);
+    let with_column = |at: usize, column: usize, binary| {
+        let mut values = moments.reshaped(&[outer, &[2.into()]].concat());
+        values = values.narrowed(outer.len(), column.into(), length);
+        values.strides[outer.len()] = Symbol::ZERO;
+        let mut op = graph.op(at)?.clone();
+        (op.kind, op.inputs[1]) = (Kind::Binary(binary), values);
+        Some((at, op))
+    };
+    let mut ops = vec![with_column(divide, 1, Binary::Mul)?];
+    ops.extend(subtract.and_then(|at| with_column(at, 0, Binary::Sub)));
+    ops.push((first, fused(name, Kind::Moments(norm, epsilon), vec![src], moments)));
+    graph.rewrite(ops)?;
+    for &at in absorbed.iter().filter(|&&at| at != first && Some(at) != subtract) {
+        graph.remove(at);
+    }
+    Some(())
 }

@@ -2,10 +2,10 @@
 
 use super::verifier::Verifier;
 use crate::error::Result;
-use crate::ir::expr::{is_pointwise_float, Expr};
+use crate::ir::expr::is_pointwise_float;
 use crate::ir::op::{Conv, Indexing, Kind, Reduction, Resampling};
 use crate::ir::size::Size;
-use crate::ir::view::{Storage, View};
+use crate::ir::view::{product, Storage, View};
 use candle_kernels::hip::table::{Gemv, Normalize};
 use candle_kernels::hip::{DType, Operation};
 
@@ -33,7 +33,7 @@ impl<N: Size, B: Storage<Size = N>> Verifier<'_, B> {
         let result = match self.kind {
             Kind::Cast => self.output.dtype,
             Kind::Pointwise(expr) | Kind::ConvEpilogue(_, expr) => expr.result(dtype),
-            Kind::LongNorm(_, _, expr) => expr.result(DType::F32),
+            Kind::Moments(..) => DType::F32,
             Kind::Compare(_) => DType::U8,
             Kind::ArgSort { .. }
             | Kind::Sample(_)
@@ -41,7 +41,7 @@ impl<N: Size, B: Storage<Size = N>> Verifier<'_, B> {
             _ => dtype,
         };
         let agrees = |(input, view): (usize, &View<B>)| match self.kind {
-            Kind::Pointwise(_) | Kind::LongNorm(..) => is_pointwise_float(view),
+            Kind::Pointwise(_) | Kind::Moments(..) => is_pointwise_float(view),
             Kind::ConvEpilogue(..) => is_pointwise_float(view) && (input > 1 || view.dtype == dtype),
             _ if view.dtype == dtype => true,
             // Heads of f32 may have tables of halves.
@@ -73,9 +73,14 @@ impl<N: Size, B: Storage<Size = N>> Verifier<'_, B> {
             (Kind::Copy | Kind::Share | Kind::Cast | Kind::Unary(..), [_])
             | (Kind::Binary(_) | Kind::Compare(_), [_, _])
             | (Kind::Select, [_, _, _]) => elementwise(),
-            (Kind::Pointwise(expr), _) => self.expr_fits(expr),
-            (Kind::LongNorm(op, _, expr), [src, ..]) => {
-                *op != Normalize::Softmax && src.rank() > 0 && self.expr_fits(expr)
+            (Kind::Pointwise(expr), inputs) => {
+                let count = self.output.count();
+                inputs.len() == expr.input_count() && inputs.iter().all(|x| x.count() == count)
+            }
+            (Kind::Moments(op, _), [src]) => {
+                self.require_small([src.count()])?;
+                let rows = src.dims.split_last().map(|(_, outer)| product(outer));
+                *op != Normalize::Softmax && rows.is_some_and(|rows| same(out, &[rows, 2.into()]))
             }
             (Kind::Reduce(op), [src]) => self.reduction_fits(*op, src)?,
             (Kind::Normalize(op, _), [src, weights @ ..]) => {
@@ -121,13 +126,6 @@ impl<N: Size, B: Storage<Size = N>> Verifier<'_, B> {
             _ => false,
         };
         self.require(fits, "the shapes do not fit")
-    }
-
-    fn expr_fits(&self, expr: &Expr<N>) -> bool {
-        let (count, inputs) = (self.output.count(), self.inputs);
-        inputs.len() == expr.input_count()
-            && inputs.len() <= Expr::<N>::MAX_INPUTS
-            && inputs.iter().all(|x| x.count() == count)
     }
 
     fn rope_fits(&self, src: &View<B>, cos: &View<B>, sin: &View<B>) -> bool {

@@ -1,12 +1,11 @@
 //! Convolutions with one input channel to a group, from tiles of planes in shared memory.
 
-use super::epilogue::output_of;
 use super::geometry::{area, narrow, Convolution};
 use crate::arch::Target;
 use crate::error::Result;
 use crate::ir::DType;
 use crate::lower::launcher::Launcher;
-use candle_kernels::hip::args::{DepthwiseArgs, FastDivmod, BLOCK, DEPTHWISE_ROWS};
+use candle_kernels::hip::args::{ConvOutput, DepthwiseArgs, FastDivmod, BLOCK, DEPTHWISE_ROWS};
 use candle_kernels::hip::table::{self, Depthwise};
 
 const STRIP_ROWS: usize = DEPTHWISE_ROWS as usize;
@@ -71,7 +70,7 @@ impl PlaneTile {
 }
 
 impl Launcher<'_> {
-    pub(super) fn depthwise(&mut self, convolution: &Convolution, tile: &PlaneTile) -> Result<()> {
+    pub(super) fn depthwise(&mut self, convolution: &Convolution, tile: &PlaneTile, output: ConvOutput) -> Result<()> {
         let Convolution { src, dst, .. } = *convolution;
         let ([height, width], planes) = (convolution.windows(), dst.dims[0] * dst.dims[1]);
         let divisor = |value: usize| FastDivmod::new(value as u32);
@@ -96,10 +95,10 @@ impl Launcher<'_> {
             strips: divisor(tile.strips),
             staged_columns: divisor(tile.staged_columns),
             staged_strips: divisor(tile.staged_strips),
-            output: output_of(convolution),
+            output,
         };
         self.launch_sharing(
-            &self.kernel(table::DEPTHWISE, Depthwise::Planes, DType::U8)?,
+            &self.kernel(table::DEPTHWISE, Depthwise::Planes, src.dtype)?,
             planes.div_ceil(tile.planes) * row_tiles * column_tiles,
             BLOCK as usize,
             tile.shared_bytes(convolution),

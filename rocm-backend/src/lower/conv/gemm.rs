@@ -1,9 +1,8 @@
 //! Dense float convolutions as matmuls over patches, which are made in parts of bounded size.
 
-use super::geometry::{area, Convolution};
-use crate::arch::Tuning;
+use super::geometry::{area, as_pixels, Convolution};
+use crate::arch::{Target, Tuning};
 use crate::error::Result;
-use crate::ir::span::{collapse, spans_of};
 use crate::ir::Operation;
 use crate::lower::launcher::{parts, wide, Launcher, View};
 use candle_kernels::hip::args::{FastDivmod64, Im2colArgs, CONV_PIXELS_PER_THREAD};
@@ -29,71 +28,88 @@ fn room(convolution: &Convolution, tuning: &Tuning) -> usize {
     tuning.general.scratch_bytes / element.size() / part
 }
 
-/// As (batch, channel, pixel), if its planes allow it.
-fn as_pixels(view: &View) -> Option<View> {
-    let stride = match collapse(spans_of([view], 4).skip(2))[..] {
-        [] => 1,
-        [pixels] => pixels.strides[0],
-        _ => return None,
-    };
-    let dims = [view.dims[0], view.dims[1], area(view)];
-    Some(view.restrided(&dims, &[view.strides[0], view.strides[1], stride]))
+/// Whether the images' patches go side by side in one matrix. Small images would make poor GEMMs.
+pub fn joins_images(convolution: &Convolution, target: &Target) -> bool {
+    let (dst, pixels) = (convolution.dst, area(convolution.dst));
+    let padded = dst.dims[0].saturating_mul(pixels.next_multiple_of(PITCH_UNIT));
+    let sums_bytes = padded.saturating_mul(dst.dims[1] * dst.dtype.size());
+    let is_small = pixels < target.tuning.conv.min_pixels_apart || pixels % PITCH_UNIT != 0;
+    !convolution.conv.transposed
+        && dst.dims[0] > 1
+        && is_small
+        && padded <= room(convolution, &target.tuning) * PITCH_UNIT / 2
+        && sums_bytes <= target.tuning.general.scratch_bytes / 2
 }
 
 impl Launcher<'_> {
-    pub(super) fn im2col_and_gemm(&mut self, convolution: &Convolution) -> Result<()> {
-        let Convolution { conv, src, weights, dst, .. } = *convolution;
-        let room = room(convolution, &self.target.tuning) * PITCH_UNIT;
-        let [height, width] = convolution.windows();
-        let (batch, channels, pixels) = (src.dims[0], src.dims[1], area(dst));
-        let depth = channels * area(weights);
-        let weights = self
-            .contiguous(weights)?
-            .reshaped(&[weights.dims[0], depth]);
-        let dst = dst.reshaped(&[batch, dst.dims[1], pixels]);
-        let is_pointwise = depth == channels && conv.stride == [1, 1] && conv.padding == [0, 0];
-        if let Some(src) = as_pixels(src).filter(|view| is_pointwise && view.dims[2] == pixels) {
-            return self.matmul(&weights.repeated(0, batch), &src, &dst);
+    /// Gives where the sums are.
+    pub(super) fn im2col_and_gemm(&mut self, convolution: &Convolution) -> Result<View> {
+        let Convolution { src, weights, dst, .. } = *convolution;
+        let (batch, outputs, pixels) = (dst.dims[0], dst.dims[1], area(dst));
+        let depth = src.dims[1] * area(weights);
+        let weights = self.contiguous(weights)?.reshaped(&[outputs, depth]);
+        if joins_images(convolution, self.target) {
+            let pitch = pixels.next_multiple_of(PITCH_UNIT);
+            let patches = self.scratch(src.dtype, &[depth, batch, pitch])?;
+            let sums = self.scratch(src.dtype, &[outputs, batch, pitch])?;
+            self.im2col(convolution, [0, 0], &patches.clone().transposed(0, 1))?;
+            let joined = |view: &View| view.reshaped(&[view.dims[0], batch * pitch]);
+            self.matmul(&weights, &joined(&patches), &joined(&sums))?;
+            return Ok(sums.transposed(0, 1).narrowed(2, 0, pixels));
         }
 
-        let kernel = self.kernel(table::IM2COL, Im2col::Patches, src.dtype.bits())?;
-        let pixels_per_thread = src.dtype.vector_size().min(CONV_PIXELS_PER_THREAD as usize);
+        let result = self.room_before(dst, src.dtype)?;
+        let sums = result.reshaped(&[batch, outputs, pixels]);
+        if let Some(src) = as_pixels(src).filter(|_| convolution.is_pointwise()) {
+            self.matmul(&weights.repeated(0, batch), &src, &sums)?;
+            return Ok(result);
+        }
+        let room = room(convolution, &self.target.tuning) * PITCH_UNIT;
         let max_images = (room / pixels.next_multiple_of(PITCH_UNIT)).max(1);
         for (first_image, images) in parts(batch, max_images, 1) {
             for (first_pixel, pixels) in parts(pixels, room, PITCH_UNIT) {
                 self.scoped(|launcher| {
                     let pitch = pixels.next_multiple_of(PITCH_UNIT);
                     let patches = launcher.scratch(src.dtype, &[images, depth, pitch])?;
-                    let threads =
-                        images * channels * height.taps as usize * pitch / pixels_per_thread;
-                    let args = Im2colArgs {
-                        image: src.clone().narrowed(0, first_image, images).address(),
-                        patches: patches.address(),
-                        count: threads as u64,
-                        pixel_sets: FastDivmod64::new(pitch / pixels_per_thread),
-                        tap_rows: FastDivmod64::new(height.taps as usize),
-                        channels: FastDivmod64::new(channels),
-                        first_pixel: first_pixel as u32,
-                        pitch: pitch as u32,
-                        height,
-                        width,
-                        image_strides: wide(&src.strides),
-                    };
-                    launcher.launch(&kernel, threads, &args)?;
-                    let part = dst.clone().narrowed(0, first_image, images).narrowed(
-                        2,
-                        first_pixel,
-                        pixels,
-                    );
+                    launcher.im2col(convolution, [first_image, first_pixel], &patches)?;
+                    let part = sums.clone().narrowed(0, first_image, images);
                     launcher.matmul(
                         &weights.clone().repeated(0, images),
                         &patches.narrowed(2, 0, pixels),
-                        &part,
+                        &part.narrowed(2, first_pixel, pixels),
                     )
                 })?;
             }
         }
-        Ok(())
+        Ok(result)
+    }
+
+    /// Fills (image, depth, pixel) `patches`.
+    fn im2col(
+        &mut self,
+        convolution: &Convolution,
+        [first_image, first_pixel]: [usize; 2],
+        patches: &View,
+    ) -> Result<()> {
+        let (src, [height, width]) = (convolution.src, convolution.windows());
+        let pixel_sets = patches.dims[2] / src.dtype.vector_size().min(CONV_PIXELS_PER_THREAD as usize);
+        let threads = patches.dims[0] * src.dims[1] * height.taps as usize * pixel_sets;
+        let args = Im2colArgs {
+            image: src.clone().narrowed(0, first_image, 1).address(),
+            patches: patches.address(),
+            count: threads as u64,
+            pixel_sets: FastDivmod64::new(pixel_sets),
+            tap_rows: FastDivmod64::new(height.taps as usize),
+            channels: FastDivmod64::new(src.dims[1]),
+            first_pixel: first_pixel as u32,
+            pitch: patches.strides[1] as u32,
+            patch_stride: patches.strides[0] as u64,
+            height,
+            width,
+            image_strides: wide(&src.strides),
+        };
+        let kernel = self.kernel(table::IM2COL, Im2col::Patches, src.dtype.bits())?;
+        self.launch(&kernel, threads, &args)
     }
 
     pub(super) fn gemm_and_col2im(&mut self, convolution: &Convolution) -> Result<()> {

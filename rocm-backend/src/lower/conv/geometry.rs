@@ -1,6 +1,7 @@
 //! A convolution's operands, and its windows as the kernels take them.
 
 use crate::arch::Target;
+use crate::ir::span::{collapse, spans_of};
 use crate::ir::{is_pointwise_float, Conv, Expr, Kind};
 use crate::lower::launcher::{Op, View};
 use crate::lower::vectorize::suits_one_piece;
@@ -59,6 +60,13 @@ impl<'a> Convolution<'a> {
         }
     }
 
+    /// Whether each output pixel takes only the input pixel at its own place.
+    pub fn is_pointwise(&self) -> bool {
+        area(self.weights) == 1
+            && (self.conv.stride, self.conv.padding) == ([1; 2], [0; 2])
+            && self.src.dims[2..] == self.dst.dims[2..]
+    }
+
     /// Whether it suits the kernels that have an epilogue, which sum in f32 and index with 32 bits.
     pub fn is_small_float(&self, target: &Target) -> bool {
         let others = self.epilogue.map_or(&[][..], |(_, others)| others);
@@ -69,6 +77,17 @@ impl<'a> Convolution<'a> {
 
 pub fn area(view: &View) -> usize {
     view.dims[2] * view.dims[3]
+}
+
+/// As (batch, channel, pixel), if its planes allow it.
+pub fn as_pixels(view: &View) -> Option<View> {
+    let stride = match collapse(spans_of([view], 4).skip(2))[..] {
+        [] => 1,
+        [pixels] => pixels.strides[0],
+        _ => return None,
+    };
+    let dims = [view.dims[0], view.dims[1], area(view)];
+    Some(view.restrided(&dims, &[view.strides[0], view.strides[1], stride]))
 }
 
 /// The first `N` strides, for a kernel that indexes with 32 bits. That of a dimension of size 1 may

@@ -1,19 +1,19 @@
 //! Convolutions as implicit GEMMs, whose kernels find each tap's pixels in the image itself.
 
-use super::epilogue::output_of;
-use super::geometry::{area, narrow, Convolution};
-use crate::arch::Target;
+use super::geometry::{area, as_pixels, narrow, Convolution};
+use crate::arch::{ConvAlgo, Target};
 use crate::error::Result;
 use crate::lower::launcher::Launcher;
+use crate::lower::matmul::TRANSPOSED_BYTES;
 use candle_kernels::hip::args::{
-    ConvWeightsArgs, FastDivmod, ImplicitConvArgs, BLOCK, CONV_HALO_PIXELS, CONV_TILE_PIXELS,
+    ConvOutput, ConvWeightsArgs, FastDivmod, ImplicitConvArgs, BLOCK, CONV_HALO_PIXELS, CONV_TILE_PIXELS,
     SLICE_VECTORS,
 };
-use candle_kernels::hip::table::{self, ConvGather, ConvHalo, ConvWeights};
+use candle_kernels::hip::table::{self, ConvHalo, ConvTile, ConvWeights};
 use candle_kernels::hip::Operation;
 
 pub const TILE_PIXELS: usize = CONV_TILE_PIXELS as usize;
-/// The output channels of a tile, in the order of `ConvHalo`. `ConvGather` lacks the last.
+/// The output channels of a tile, in the order of `ConvHalo`. `ConvTile` lacks the last.
 const TILE_CHANNELS: [usize; 4] = [32, 64, 128, 80];
 
 /// How a convolution is cut into tiles of pixels. Pairs are (rows, columns).
@@ -29,6 +29,7 @@ pub struct Strips {
     /// Of a tap's input channels.
     channel_vectors: usize,
     images: usize,
+    pub algo: ConvAlgo,
 }
 
 impl Strips {
@@ -45,10 +46,20 @@ impl Strips {
             halo: None,
             channel_vectors: convolution.group_channels()[0].div_ceil(src.dtype.vector_size()),
             images: src.dims[0],
+            algo: ConvAlgo::Gather,
         };
         let has_plain_phases = (0..2).all(|axis| phases[axis] == 1 || conv.dilation[axis] == 1);
         (has_plain_phases && convolution.is_small_float(target)).then_some(())?;
         strips.if_indexable(convolution, target)
+    }
+
+    /// The same for `conv_pointwise`.
+    pub fn for_pointwise(convolution: &Convolution, target: &Target) -> Option<Self> {
+        let pixels = as_pixels(convolution.src).filter(|_| convolution.is_pointwise())?;
+        (pixels.has_vector_rows(TRANSPOSED_BYTES / pixels.dtype.size())).then_some(Self {
+            algo: ConvAlgo::Pointwise,
+            ..Self::for_gather(convolution, target)?
+        })
     }
 
     /// The same for `conv_halo`, with the strips that make the fewest tiles.
@@ -63,6 +74,7 @@ impl Strips {
         // The halo starts on an even column, which may be one before the first tap's.
         let lead = usize::from(conv.transposed || conv.padding[1] % 2 == 1);
         let with_width = |width: usize| Self {
+            algo: ConvAlgo::Halo,
             width,
             halo: Some([reach[0], (lead + width + reach[1]).next_multiple_of(2)]),
             channel_vectors: (whole.channel_vectors).next_multiple_of(SLICE_VECTORS as usize),
@@ -124,19 +136,16 @@ impl Strips {
 
     /// Of the deepest phase's GEMM, with its padding.
     pub fn depth(&self, convolution: &Convolution) -> usize {
-        let channels = self.channel_vectors * convolution.src.dtype.vector_size();
-        channels.saturating_mul(self.taps[0] * self.taps[1])
-    }
-
-    pub fn has_halo(&self) -> bool {
-        self.halo.is_some()
+        let vectors = (self.channel_vectors).saturating_mul(self.taps[0] * self.taps[1]);
+        let fetch = 2 * SLICE_VECTORS as usize;
+        (vectors.div_ceil(fetch)).saturating_mul(fetch * convolution.src.dtype.vector_size())
     }
 
     /// The output channels that a tile may have.
     pub fn tile_channels(&self) -> &'static [usize] {
-        match self.has_halo() {
-            true => &TILE_CHANNELS,
-            false => &TILE_CHANNELS[..ConvGather::ALL.len()],
+        match self.algo {
+            ConvAlgo::Halo => &TILE_CHANNELS,
+            _ => &TILE_CHANNELS[..ConvTile::ALL.len()],
         }
     }
 
@@ -158,6 +167,7 @@ impl Launcher<'_> {
         convolution: &Convolution,
         strips: &Strips,
         tile: usize,
+        output: ConvOutput,
     ) -> Result<()> {
         let Convolution { conv, src, dst, .. } = *convolution;
         let ([height, width], [inputs, outputs]) =
@@ -186,17 +196,20 @@ impl Launcher<'_> {
             strip_rows: divisor(strips.size[0]),
             halo_width: divisor(halo_width),
             halo_rows: divisor(strips.size[0] + reach),
-            output: output_of(convolution),
+            output,
         };
-        let (kernel, order) = match strips.has_halo() {
-            true => (
+        let (kernel, order) = match strips.algo {
+            ConvAlgo::Halo => (
                 self.kernel(table::CONV_HALO, ConvHalo::ALL[tile], src.dtype)?,
                 ConvWeights::BySlice,
             ),
-            false => (
-                self.kernel(table::CONV_GATHER, ConvGather::ALL[tile], src.dtype)?,
-                ConvWeights::ByTap,
-            ),
+            algo => {
+                let family = match algo {
+                    ConvAlgo::Pointwise => table::CONV_POINTWISE,
+                    _ => table::CONV_GATHER,
+                };
+                (self.kernel(family, ConvTile::ALL[tile], src.dtype)?, ConvWeights::ByTap)
+            }
         };
         if !strips.suits_weights(convolution) {
             let ordered = self.scratch(src.dtype, &[phases, dst.dims[1], depth])?;

@@ -30,7 +30,7 @@ impl ConvChoice {
         if is_grouped && convolution.group_channels()[0] < target.tuning.conv.min_group_channels {
             return with(Depthwise).unwrap_or(Self::Direct);
         }
-        ([Halo, Gather, Im2col].into_iter().filter_map(with))
+        ([Pointwise, Halo, Gather, Im2col].into_iter().filter_map(with))
             .min_by_key(|choice| choice.cost(convolution, target))
             .unwrap_or(Self::Direct)
     }
@@ -47,6 +47,7 @@ impl ConvChoice {
                 .min_by_key(|choice| choice.cost(convolution, target))
         };
         match algo {
+            ConvAlgo::Pointwise => best_tile(Strips::for_pointwise(convolution, target)?),
             ConvAlgo::Halo => best_tile(Strips::for_halo(convolution, target)?),
             ConvAlgo::Gather => best_tile(Strips::for_gather(convolution, target)?),
             ConvAlgo::Depthwise => PlaneTile::new(convolution, target).map(Self::Depthwise),
@@ -67,9 +68,10 @@ impl ConvChoice {
             Self::Implicit(strips, tile) => {
                 let channels = strips.tile_channels()[tile];
                 let blocks = conv.groups * strips.tiles() * outputs.div_ceil(channels);
-                let gathering = match strips.has_halo() {
-                    true => tuning.conv.gather_cost * strips.phase_count() / taps,
-                    false => tuning.conv.gather_cost,
+                let gathering = match strips.algo {
+                    ConvAlgo::Halo => 2 * tuning.conv.gather_cost * strips.phase_count() / taps,
+                    ConvAlgo::Gather => tuning.conv.gather_cost,
+                    _ => 0,
                 };
                 let step = TILE_PIXELS * (channels * slowness + gathering)
                     + (TILE_PIXELS + channels) * tiles.staging_cost / 2;
@@ -99,14 +101,23 @@ impl ConvChoice {
 impl Launcher<'_> {
     pub(in crate::lower) fn conv(&mut self, choice: &ConvChoice, op: &Op) -> Result<()> {
         let op = &Convolution::of(op).ok_or_else(|| Error::invalid(op.name, "wrong number of operands"))?;
-        match choice {
-            ConvChoice::Implicit(strips, tile) => self.implicit_gemm(op, strips, *tile),
-            ConvChoice::Depthwise(tile) => self.depthwise(op, tile),
-            ConvChoice::Im2col if op.conv.transposed => {
-                self.with_epilogue_apart(op, Self::gemm_and_col2im)
+        let sums = match choice {
+            ConvChoice::Implicit(strips, tile) => {
+                return self.with_epilogue(op, |it, output| it.implicit_gemm(op, strips, *tile, output))
             }
-            ConvChoice::Im2col => self.with_epilogue_apart(op, Self::im2col_and_gemm),
-            ConvChoice::Direct => self.with_epilogue_apart(op, Self::direct_conv),
-        }
+            ConvChoice::Depthwise(tile) => {
+                return self.with_epilogue(op, |it, output| it.depthwise(op, tile, output))
+            }
+            ConvChoice::Im2col if !op.conv.transposed => self.im2col_and_gemm(op)?,
+            ConvChoice::Im2col | ConvChoice::Direct => {
+                let dst = &self.room_before(op.dst, op.src.dtype)?;
+                match choice {
+                    ConvChoice::Direct => self.direct_conv(&Convolution { dst, ..*op })?,
+                    _ => self.gemm_and_col2im(&Convolution { dst, ..*op })?,
+                }
+                dst.clone()
+            }
+        };
+        self.finish_epilogue(op, 0, sums)
     }
 }

@@ -12,7 +12,7 @@ use candle_kernels::hip::table::{self, Gemm, WideGemm};
 
 const SHAPES: [[usize; 2]; 3] = [[64, 64], [128, 128], [128, 256]];
 /// What a thread loads of an operand that is not contiguous along k.
-const TRANSPOSED_BYTES: usize = 8;
+pub const TRANSPOSED_BYTES: usize = 8;
 
 pub fn supports<N: Size>(problem: &MatmulProblem<N>, arch: &Arch) -> bool {
     problem.has_plain_floats() && problem.suits_matrix_cores(arch)

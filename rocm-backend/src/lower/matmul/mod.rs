@@ -20,6 +20,7 @@ mod select;
 mod tiling;
 
 pub use dispatch::MatmulChoice;
+pub use gemm::TRANSPOSED_BYTES;
 pub use gemv_linear::{staged_bytes, MAX_STAGED_BYTES};
 pub use group::{epilogue_strides, LinearOutput};
 pub use linear_kernel::{LinearChoice, LinearKernel};

@@ -1,8 +1,8 @@
-// A norm of rows too long for one block, such as a group norm's: one pass finds their moments, and
-// another scales them and runs an expression on the result. It has no CUDA counterpart.
+// What normalizes rows that are too long for one block, such as a group norm's, from one pass over
+// them. It has no CUDA counterpart.
 
-#include "elementwise/expr_pass.h"
 #include "prelude/group.h"
+#include "prelude/index.h"
 
 // Parts are merged by the distance between their means, so nothing cancels.
 struct MergeMoments {
@@ -60,14 +60,4 @@ template <MomentsStep STEP, class T> DEVICE void moments(const MomentsArgs &args
   } else {
     find_moments<T, STEP == MomentsStep::Vectorized ? VECTOR_SIZE<T> : 1>(args, block);
   }
-}
-
-template <ExprAccess HOW, class> DEVICE void scale_rows(const ScaleRowsArgs &args, u32 block) {
-  auto normalize = [&](u32 position, f32 x) {
-    divmod(position, args.length);
-    RowScale scale = typed<RowScale>(args.scales)[position];
-    return (x - scale.mean) * scale.factor;
-  };
-  constexpr u32 N = HOW == ExprAccess::Vectorized ? EXPR_VECTOR_SIZE : 1;
-  run_over_tensor<N, SCALED_VECTORS_PER_THREAD>(args.pass, block, normalize);
 }
