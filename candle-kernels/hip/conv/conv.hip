@@ -109,55 +109,76 @@ template <Convolve FORM, class T> DEVICE void convolve(const ConvolveArgs &args,
   }
 }
 
-// A thread writes one row of taps for a few neighbouring pixels. The pitch is padded to suit.
+// A thread writes one row of taps for a few neighbouring pixels, in a few planes. The pitch is padded
+// to suit.
 template <Im2col, class T> DEVICE void im2col(const Im2colArgs &args, u64 block) {
-  constexpr u32 N = least(CONV_PIXELS_PER_THREAD, VECTOR_SIZE<T>);
+  constexpr u32 N = least(CONV_PIXELS_PER_THREAD, VECTOR_SIZE<T>), PLANES = IM2COL_PLANES_PER_THREAD;
   const ConvWindow &height = args.height, &width = args.width;
   u64 batch = global_thread(block);
   if (batch >= args.count)
     return;
-  u32 pixel = divmod(batch, args.pixel_sets) * N;
-  u32 tap_row = divmod(batch, args.tap_rows);
-  u64 channel = divmod(batch, args.channels);
-  u64 first_row = (channel * height.taps + tap_row) * width.taps;
-  T *patches = typed<T>(args.patches) + batch * args.patch_stride + first_row * args.pitch + pixel;
+  u32 pixel = divmod(batch, args.pixel_sets) * N, tap_row = divmod(batch, args.tap_rows);
+  u32 first = divmod(batch, args.channel_sets) * PLANES, count = least(PLANES, args.channels - first);
+  u64 plane_pitch = u64(height.taps * width.taps) * args.pitch;
+  T *patches = typed<T>(args.patches) + batch * args.patch_stride + first * plane_pitch +
+               u64(tap_row * width.taps) * args.pitch + pixel;
   const u64 *strides = args.image_strides;
-  const T *plane = typed<T>(args.image) + batch * strides[0] + channel * strides[1];
+  const T *planes = typed<T>(args.image) + batch * strides[0] + first * strides[1];
 
-  const T *lines[N];
-  u32 columns[N], limits[N];
+  u32 rows[N], columns[N];
   UNROLL
   for (u32 p = 0; p < N; p++) {
-    u32 row = args.first_pixel + pixel + p;
-    columns[p] = source(width, divmod(row, width.output), 0);
-    row = source(height, row, tap_row);
-    lines[p] = plane + row * strides[2];
-    limits[p] = row < height.input ? width.input : 0;
+    rows[p] = args.first_pixel + pixel + p;
+    columns[p] = source(width, divmod(rows[p], width.output), 0);
+    rows[p] = source(height, rows[p], tap_row);
   }
-  UNROLL_BY(3)
-  for (u32 tap = 0; tap < width.taps; tap++, patches += args.pitch)
-    Vector<T, N>::of([&](u32 p) {
-      u32 column = columns[p] + tap * width.dilation;
-      return column < limits[p] ? lines[p][column * strides[3]] : T(0);
-    }).store(patches);
+  ROLLED
+  for (u32 tap = 0; tap < width.taps; tap++, patches += args.pitch) {
+    T held[PLANES][N];
+    auto is_inside = [&](u32 p) {
+      return (rows[p] < height.input) & (columns[p] + tap * width.dilation < width.input);
+    };
+    UNROLL
+    for (u32 p = 0; p < N; p++) {
+      u64 at = rows[p] * strides[2] + (columns[p] + tap * width.dilation) * strides[3];
+      UNROLL
+      for (u32 plane = 0; plane < PLANES; plane++)
+        held[plane][p] = planes[least(plane, count - 1) * strides[1] + (is_inside(p) ? at : 0)];
+    }
+    UNROLL
+    for (u32 plane = 0; plane < PLANES; plane++) {
+      auto vector = Vector<T, N>::of([&](u32 p) { return is_inside(p) ? held[plane][p] : T(0); });
+      if (plane < count)
+        vector.store(patches + plane * plane_pitch);
+    }
+  }
 }
 
 // Each output gathers what the input pixels gave it. Patches are wide, so it rounds only once.
+// A thread finds one pixel's taps, and uses them in several planes.
 template <Col2im, class T> DEVICE void col2im(const Im2colArgs &args, u64 block) {
   const ConvWindow &height = args.height, &width = args.width;
   u64 batch = global_thread(block);
   if (batch >= args.count)
     return;
   u32 pixel = divmod(batch, args.pixel_sets), row = pixel, column = divmod(row, width.output);
+  u32 first = divmod(batch, args.channel_sets) * COL2IM_PLANES_PER_THREAD;
+  u32 count = least(COL2IM_PLANES_PER_THREAD, args.channels - first);
+  u64 plane_pitch = u64(height.taps * width.taps) * args.pitch;
   const Wide<T> *patches =
-      typed<Wide<T>>(args.patches) + batch * height.taps * width.taps * args.pitch;
-  u64 channel = divmod(batch, args.channels);
-  Wide<T> sum = 0;
+      typed<Wide<T>>(args.patches) + (batch * args.channels + first) * plane_pitch;
+  Wide<T> sums[COL2IM_PLANES_PER_THREAD] = {};
   for_each_tap(height, row, [&](u32 i, u32 input_row) {
     for_each_tap(width, column, [&](u32 j, u32 input_column) {
-      sum += patches[(i * width.taps + j) * args.pitch + input_row * width.input + input_column];
+      u32 at = (i * width.taps + j) * args.pitch + input_row * width.input + input_column;
+      UNROLL
+      for (u32 p = 0; p < COL2IM_PLANES_PER_THREAD; p++)
+        sums[p] += patches[least(p, count - 1) * plane_pitch + at];
     });
   });
-  typed<T>(args.image)[batch * args.image_strides[0] + channel * args.image_strides[1] + pixel] =
-      narrow<T>(sum);
+  T *dst = typed<T>(args.image) + batch * args.image_strides[0] + pixel;
+  UNROLL
+  for (u32 p = 0; p < COL2IM_PLANES_PER_THREAD; p++)
+    if (p < count)
+      dst[(first + p) * args.image_strides[1]] = narrow<T>(sums[p]);
 }

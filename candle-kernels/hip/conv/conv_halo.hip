@@ -3,6 +3,7 @@
 
 #define WAVES_PER_SIMD 2
 #include "conv/implicit_tile.h"
+#include "prelude/sized_shared.h"
 
 // The halo's rows follow one another, each image's with its own padding above and below.
 template <class T> struct Halo {
@@ -71,13 +72,16 @@ template <class T, u32 ROWS> struct HaloStager {
 template <ConvHalo CHANNELS, class T> DEVICE void conv_halo(const ImplicitConvArgs &args, u32 block) {
   constexpr u32 ROWS = CHANNELS == ConvHalo::Channels80 ? 80 : 32 << u32(CHANNELS);
   using Tiles = BlockTile<T, ROWS, CONV_TILE_PIXELS>;
-  SHARED union {
+  // Were its size known, the compiler would plan for one wave a SIMD on CDNA, and copy the sums.
+  union Shared {
     struct {
       Slice<T, ROWS> weights[2];
       Halo<T> halo;
     } staged;
     typename ImplicitTile<T, ROWS>::Result result;
-  } shared;
+  };
+  static_assert(sizeof(Shared) == (2 * ROWS + CONV_HALO_PIXELS) * SLICE_VECTORS * 16);
+  Shared &shared = *shared_at<Shared>(0);
   ImplicitTile<T, ROWS> tile{args, block};
   auto weights = tile.weights();
   constexpr u32 PERIOD = decltype(weights)::PERIOD;
@@ -95,7 +99,9 @@ template <ConvHalo CHANNELS, class T> DEVICE void conv_halo(const ImplicitConvAr
       places[j][i] = pixels.place_of(
           tile.pixel(Tiles::first_column() + j * TILE + VectorTile<T>::right_line(i)));
   }
-  u32 chunk = 0, tap_row = 0, tap_column = 0;
+  u32 chunk = 0, tap = 0, columns = tile.phases.across.taps, taps = tile.phases.taps();
+  u32 columns_left = columns, taps_left = taps, column_step = args.width.dilation;
+  u32 row_step = args.height.dilation * args.halo_width.value - (columns - 1) * column_step;
   auto stage_weights = [&](u32 first, u32 i) {
     weights.place(shared.staged.weights[i % 2], first + i, i % PERIOD);
     barrier_with([&] {
@@ -113,13 +119,12 @@ template <ConvHalo CHANNELS, class T> DEVICE void conv_halo(const ImplicitConvAr
     return shared.staged.weights[i % 2].template reader<true>(Tiles::first_row());
   };
   auto pixels_at = [&](u32 j, u32 i, u32 vector) {
-    u32 tap = tap_row * args.height.dilation * args.halo_width.value + tap_column * args.width.dilation;
     return &shared.staged.halo.at(places[j][i] + tap, vector);
   };
   auto next_tap = [&] {
-    bool ends_row = ++tap_column == tile.phases.across.taps;
-    bool ends_chunk = (tap_row += ends_row) == tile.phases.down.taps;
-    tap_column = ends_row ? 0 : tap_column, tap_row = ends_chunk ? 0 : tap_row;
+    bool ends_row = --columns_left == 0, ends_chunk = --taps_left == 0;
+    tap = ends_chunk ? 0 : tap + (ends_row ? row_step : column_step);
+    columns_left = ends_row ? columns : columns_left, taps_left = ends_chunk ? taps : taps_left;
     if (ends_chunk)
       stage_pixels();
   };
@@ -127,13 +132,31 @@ template <ConvHalo CHANNELS, class T> DEVICE void conv_halo(const ImplicitConvAr
   Tiles tiles;
   stage_weights(0, 0);
   stage_pixels();
+#if LAB_AHEAD
+  auto ahead = tiles.read_step(weights_at(0), pixels_at, 0);
+#endif
   ROLLED
   for (u32 first = 0; first * SLICE_VECTORS < tile.depth_vectors(); first += 2) {
     UNROLL
     for (u32 i = 0; i < 2; i++) {
-      tiles.multiply_slice(weights_at(i), pixels_at);
+#if LAB_AHEAD
+      auto second = tiles.read_step(weights_at(i), pixels_at, 1);
+      tiles.multiply(ahead);
       stage_weights(first, i + 1);
       next_tap();
+      ahead = tiles.read_step(weights_at(i + 1), pixels_at, 0);
+      tiles.multiply(second);
+#elif LAB_LATE
+      tiles.multiply_step(weights_at(i), pixels_at, 0);
+      auto second = tiles.read_step(weights_at(i), pixels_at, 1);
+      stage_weights(first, i + 1);
+      next_tap();
+      tiles.multiply(second);
+#else
+      tiles.multiply_slice(weights_at(i), pixels_at, [] {});
+      stage_weights(first, i + 1);
+      next_tap();
+#endif
     }
   }
   tile.store(tiles, shared.result);

@@ -54,10 +54,9 @@ template <class T, u32 ROWS> struct ImplicitTile {
   template <class Word, u32 COUNT> DEVICE void load(Word (&to)[COUNT], u32 first, u32 bytes) const {
     u32 last = args.in_channels - 1, step = args.src_strides[1] * sizeof(T);
     const char *start = reinterpret_cast<const char *>(group_input());
-    bytes += least(first, last) * step;
     UNROLL
-    for (u32 i = 0; i < COUNT; i++, bytes += first + i <= last ? step : 0)
-      to[i] = *reinterpret_cast<const Word *>(start + bytes);
+    for (u32 i = 0; i < COUNT; i++)
+      to[i] = *reinterpret_cast<const Word *>(start + u64(least(first + i, last)) * step + bytes);
   }
 
   DEVICE u32 input_bytes(u32 image, u32 row, u32 column) const {

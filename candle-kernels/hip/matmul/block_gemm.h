@@ -6,7 +6,6 @@
 // past the depth a stager reads some other part again, and one of the two places zeros.
 
 #include "matmul/block_tile.h"
-#include "prelude/tile_chain.h"
 
 // The barrier after a slice has been placed. Compilers move loads down toward their use, though not
 // past a barrier, so `fetch` comes first unless the barrier would wait for it.
@@ -18,6 +17,10 @@ template <class F> DEVICE void barrier_with(F fetch) {
   if (!BARRIER_WAITS_FOR_LOADS)
     barrier();
 }
+
+// A stager with much arithmetic to do may ask to do it amid the products.
+template <class Stager, class = void> constexpr bool places_early = false;
+template <class Stager> constexpr bool places_early<Stager, When<Stager::PLACES_EARLY>> = true;
 
 template <class T, u32 ROWS, u32 COLUMNS> struct BlockGemm : BlockTile<T, ROWS, COLUMNS> {
   using Base = BlockTile<T, ROWS, COLUMNS>;
@@ -37,14 +40,14 @@ template <class T, u32 ROWS, u32 COLUMNS> struct BlockGemm : BlockTile<T, ROWS, 
   DEVICE void run(Shared &shared, Left left, Right right, u32 count) {
     constexpr u32 PERIOD = Left::PERIOD > Right::PERIOD ? Left::PERIOD : Right::PERIOD;
     constexpr u32 TRIP = PERIOD > 2 ? PERIOD : 2;
-    auto early = [&](u32 first, u32 i) {
+    constexpr bool IS_EARLY = places_early<Right> && BUFFERS == 2 && Base::STEPS == 2;
+    auto place_right = [&](u32 first, u32 i) {
       right.place(shared.slices[i % BUFFERS].right, first + i, i % Right::PERIOD);
     };
-    auto stage = [&](u32 first, u32 i) {
+    auto stage = [&](u32 first, u32 i, bool with_right) {
       left.place(shared.slices[i % BUFFERS].left, first + i, i % Left::PERIOD);
-#if !LAB_MID
-      early(first, i);
-#endif
+      if (with_right)
+        place_right(first, i);
       barrier_with([&] {
         if ((i + 1) % Left::PERIOD == 0)
           left.fetch(first + i + 1);
@@ -60,35 +63,18 @@ template <class T, u32 ROWS, u32 COLUMNS> struct BlockGemm : BlockTile<T, ROWS, 
     };
     left.fetch(0);
     right.fetch(0);
-#if LAB_MID
-    early(0, 0);
-#endif
-    stage(0, 0);
-#if LAB_AHEAD
-    auto ahead = this->read_step(left_at(0), right_at(0), 0);
-#endif
+    stage(0, 0, true);
     ROLLED
     for (u32 first = 0;; first += TRIP) {
       UNROLL
       for (u32 i = 0; i < TRIP; i++) {
-#if LAB_AHEAD
-        auto second = this->read_step(left_at(i), right_at(i), 1);
-        this->multiply(ahead);
-        stage(first, i + 1);
-        ahead = this->read_step(left_at(i + 1), right_at(i + 1), 0);
-        this->multiply(second);
-#elif LAB_MID
-        if (LAB_MID == 2) early(first, i + 1);
-        this->multiply_step(left_at(i), right_at(i), 0);
-        if (LAB_MID == 1) early(first, i + 1);
-        this->multiply_step(left_at(i), right_at(i), 1);
-        stage(first, i + 1);
-#else
-        this->multiply_slice(left_at(i), right_at(i));
+        this->multiply_slice(left_at(i), right_at(i), [&] {
+          if (IS_EARLY)
+            place_right(first, i + 1);
+        });
         if (BUFFERS == 1)
           barrier();
-        stage(first, i + 1);
-#endif
+        stage(first, i + 1, !IS_EARLY);
         if (i % 2 == 1 && first + i + 1 >= count)
           return;
       }

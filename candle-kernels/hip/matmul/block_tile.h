@@ -2,13 +2,17 @@
 
 #include "matmul/wave_gemm.h"
 
-template <u32 ROWS, u32 COLUMNS>
-constexpr u32 WAVES_DOWN = ROWS % (2 * TILE) == 0 && 2 * ROWS >= COLUMNS ? 2 : 1;
-
+// Two bands of waves make each wave's part more nearly square, so it reads less. In a wide tile one
+// band serves as well with four waves, and where operands are large it saves their registers.
 template <class T, u32 ROWS, u32 COLUMNS>
-struct BlockTile : WaveGemm<T, ROWS / TILE / WAVES_DOWN<ROWS, COLUMNS>,
-                            COLUMNS / TILE / (BLOCK / WAVE / WAVES_DOWN<ROWS, COLUMNS>)> {
-  static constexpr u32 BANDS = WAVES_DOWN<ROWS, COLUMNS>, WAVES_ACROSS = BLOCK / WAVE / BANDS;
+constexpr u32 WAVES_DOWN =
+    COLUMNS <= 128
+        ? 1 + (2 * ROWS >= COLUMNS)
+        : 1 + (2 * ROWS >= COLUMNS && WAVE == 32 && sizeof(typename VectorTile<T>::Right) == 16);
+
+template <class T, u32 ROWS, u32 COLUMNS, u32 BANDS = WAVES_DOWN<T, ROWS, COLUMNS>>
+struct BlockTile : WaveGemm<T, ROWS / TILE / BANDS, COLUMNS / TILE / (BLOCK / WAVE / BANDS)> {
+  static constexpr u32 WAVES_ACROSS = BLOCK / WAVE / BANDS;
   static constexpr u32 DOWN = ROWS / TILE / BANDS, ACROSS = COLUMNS / TILE / WAVES_ACROSS;
 
   static DEVICE u32 band() { return thread_index() / WAVE / WAVES_ACROSS; }
@@ -55,13 +59,18 @@ struct BlockTile : WaveGemm<T, ROWS / TILE / WAVES_DOWN<ROWS, COLUMNS>,
     }
   }
 
+  // The places of every second tile are a constant apart. Working them out again for each round
+  // saves the registers to keep them in.
   DEVICE void leave(Sums &shared, u32 i) const {
+    u32 first = computed_here(first_column());
     UNROLL
-    for (u32 j = 0; j < ACROSS; j++) {
+    for (u32 both = 0; both < least(ACROSS, 2u) * TILE_ITEMS; both++) {
+      u32 odd = both / TILE_ITEMS, item = both % TILE_ITEMS;
+      Wide<T> *to = &shared.at(band() * TILE + Tile<T>::row(item),
+                               first + odd * TILE + Tile<T>::column(item));
       UNROLL
-      for (u32 item = 0; item < TILE_ITEMS; item++)
-        shared.at(band() * TILE + Tile<T>::row(item),
-                  first_column() + j * TILE + Tile<T>::column(item)) = this->sums[i][j][item];
+      for (u32 j = odd; j < ACROSS; j += 2)
+        to[(j - odd) * TILE] = this->sums[i][j][item];
     }
   }
 };

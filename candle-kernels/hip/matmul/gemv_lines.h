@@ -57,11 +57,12 @@ template <class W, u32 M, u32 PAIRS, class LineOf> struct LineDots {
   }
 
   DEVICE void load(u32 slot, u32 pair, const Array<u32, LINES> &firsts, u32 start) {
-    if (u32 at = start + (slot << lanes_shift) + lane(); pair < pairs && at < units) {
-      UNROLL
-      for (u32 c = 0; c < LINES; c++)
-        held[slot][c].load(PassingPlanes{group.weights[c % 2]}, firsts[c] + at);
-    }
+    u32 at = start + (slot << lanes_shift) + lane();
+    UNROLL
+    for (u32 c = 0; c < LINES; c++)
+      load_if((pair < pairs) & (at < units), firsts[c] + at, [&](u32 unit) {
+        held[slot][c].load(PassingPlanes{group.weights[c % 2]}, unit);
+      });
   }
 
   DEVICE void start() {

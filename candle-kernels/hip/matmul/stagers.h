@@ -3,9 +3,11 @@
 #include "matmul/block_gemm.h"
 
 template <class P> DEVICE P zero_unless(bool is_wanted, P vector) {
+  // A choice between vectors would become a branch.
+  i32 mask = computed_here(-u32(is_wanted));
   UNROLL
   for (auto &word : vector.words)
-    word = is_wanted ? word : 0;
+    word &= mask;
   return vector;
 }
 
@@ -57,8 +59,13 @@ template <class T, u32 LINES, bool ALIGNED, class Order = InOrder> struct LineSt
   DEVICE void place(Slice<T, LINES> &to, u32 slice, u32 held_at) const {
     UNROLL
     for (u32 i = 0; i < COUNT; i++)
+    {
+      DepthVector<T> own = held[held_at][i];
+      if constexpr (ALIGNED && Order::PLACES_ZEROS)
+        own = zero_unless(offset(slice) < depth, own);
       if (LINES % STEP == 0 || line(i) < LINES)
-        to.at(line(i), vector()) = zero_unless(!ALIGNED || !Order::PLACES_ZEROS || offset(slice) < depth, held[held_at][i]);
+        to.at(line(0), vector(), i * STEP) = own;
+    }
   }
 };
 
@@ -101,12 +108,14 @@ template <class T, u32 LINES> struct TransposingStager {
       return;
     UNROLL
     for (u32 i = 0; i < COUNT; i++) {
+      Vector<T, N> square[N];
+      UNROLL
+      for (u32 k = 0; k < N; k++)
+        square[k] = zero_unless(slice * SLICE<T> + offset() + k < depth, held[i][k]);
       UNROLL
       for (u32 j = 0; j < N; j++) {
-        T *vector = reinterpret_cast<T *>(&to.at(line(i) + j, offset() / VECTOR_SIZE<T>));
-        Vector<T, N>::of([&](u32 k) {
-          return zero_unless(slice * SLICE<T> + offset() + k < depth, held[i][k])[j];
-        }).store(vector + offset() % VECTOR_SIZE<T>);
+        T *vector = reinterpret_cast<T *>(&to.at(line(0) + j, offset() / VECTOR_SIZE<T>, i * STEP));
+        Vector<T, N>::of([&](u32 k) { return square[k][j]; }).store(vector + offset() % VECTOR_SIZE<T>);
       }
     }
   }

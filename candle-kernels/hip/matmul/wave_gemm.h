@@ -1,5 +1,6 @@
 // The sums of a block's tile of a GEMM, and how its waves add slices of the depth to them.
 
+#include "prelude/tile_chain.h"
 #include "prelude/vector_tile.h"
 
 template <class T> constexpr u32 SLICE = SLICE_VECTORS *VECTOR_SIZE<T>;
@@ -11,13 +12,17 @@ template <class T, u32 LINES> struct Slice {
   DepthVector<T> vectors[SLICE_VECTORS * LINES];
 
   static DEVICE u32 place(u32 line, u32 vector) { return vector * LINES + (line ^ 2 * vector); }
-  DEVICE DepthVector<T> &at(u32 line, u32 vector) { return vectors[place(line, vector)]; }
+  // `more_lines` is a multiple of 8.
+  DEVICE DepthVector<T> &at(u32 line, u32 vector, u32 more_lines) {
+    char *start = reinterpret_cast<char *>(vectors + more_lines);
+    return *reinterpret_cast<DepthVector<T> *>(start + as_base(16 * place(line, vector)));
+  }
 
   // For `WaveGemm`, from the line `first` on, which starts a tile.
-  template <bool LEFT> DEVICE auto reader(u32 first) const {
-    return [=, start = vectors](u32 tile, u32 i, u32 vector) {
+  template <bool LEFT> DEVICE auto reader(u32 first) {
+    return [this, first](u32 tile, u32 i, u32 vector) {
       u32 line = LEFT ? VectorTile<T>::left_line(i) : VectorTile<T>::right_line(i);
-      return start + place(first + line, vector) + tile * TILE;
+      return &at(first + line, vector, tile * TILE);
     };
   }
 };
@@ -46,6 +51,9 @@ template <class T, u32 DOWN, u32 ACROSS> struct WaveGemm {
       rights[j] = read<false>(right_at, j, step);
     UNROLL
     for (u32 i = 0; i < DOWN; i++) {
+      // Plain arithmetic has much to do with each, and no registers to read further ahead.
+      if (!has_matrix_cores<T> && i % 2 == 0)
+        keep_order();
       auto left = read<true>(left_at, i, step);
       UNROLL
       for (u32 j = 0; j < ACROSS; j++)
@@ -53,10 +61,23 @@ template <class T, u32 DOWN, u32 ACROSS> struct WaveGemm {
     }
   }
 
-  template <class L, class R> DEVICE void multiply_slice(L left_at, R right_at) {
+  // Otherwise products sink into later blocks, and their operands stay in registers until then.
+  DEVICE void finish_here() {
+    UNROLL
+    for (u32 i = 0; i < DOWN * ACROSS; i++)
+      Step::finish_here(sums[i / ACROSS][i % ACROSS]);
+    keep_order();
+  }
+
+  // It calls `halfway` if there are two steps.
+  template <class L, class R, class F> DEVICE void multiply_slice(L left_at, R right_at, F halfway) {
     UNROLL_BY((has_matrix_cores<T> ? STEPS : 1))
-    for (u32 step = 0; step < STEPS; step++)
+    for (u32 step = 0; step < STEPS; step++) {
       multiply_step(left_at, right_at, step);
+      if (STEPS == 2 && step == 0)
+        halfway();
+    }
+    finish_here();
   }
 
   struct Operands {

@@ -24,6 +24,8 @@ template <class T, class = void> struct VectorTile {
     for (u32 item = 0; item < TILE_ITEMS; item++)
       sums[item] = dot(left[item / RIGHT_LINES], right[item % RIGHT_LINES], sums[item]);
   }
+
+  static DEVICE void finish_here(TileSums<T> &) {}
 };
 
 template <class T> constexpr bool has_matrix_cores = Tile<T>::DEPTH > 2;

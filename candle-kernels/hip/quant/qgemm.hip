@@ -10,11 +10,8 @@
 template <class U, u32 LINES> struct WeightStager {
   static_assert(SLICE<f16> == 2 * RUN);
   static constexpr u32 STEP = BLOCK / 2, COUNT = LINES / STEP;
-#ifdef LAB_PERIOD
-  static constexpr u32 PERIOD = LAB_PERIOD;
-#else
-  static constexpr u32 PERIOD = U::RUNS == 1 || (COUNT > 1 && U::BITS > 4) ? 4 : 8;
-#endif
+  static constexpr u32 PERIOD = U::RUNS == 1 || (COUNT > 1 && (U::BITS > 4 || !has_matrix_cores<f16>)) ? 4 : 8;
+  static constexpr bool PLACES_EARLY = COUNT > 1;
   static constexpr u32 UNITS = PERIOD / U::RUNS;
   const Planes &planes;
   u32 first_units[COUNT], last_unit;
@@ -62,8 +59,8 @@ template <class U, u32 LINES> struct WeightStager {
     UNROLL
     for (u32 i = 0; i < COUNT; i++) {
       auto halves = as_halves<U>(held[i][unit / 2].run(own, U::place_of(run)), gain);
-      to.at(line(i), 2 * side()) = halves[0];
-      to.at(line(i), 2 * side() + 1) = halves[1];
+      to.at(line(0), 2 * side(), i * STEP) = halves[0];
+      to.at(line(0), 2 * side() + 1, i * STEP) = halves[1];
     }
   }
 };

@@ -6,6 +6,8 @@ shared! {
     /// Pixels per thread in the convolution kernels, and output channels in the wide one.
     const CONV_PIXELS_PER_THREAD = 4;
     const CONV_CHANNELS_PER_THREAD = 4;
+    const IM2COL_PLANES_PER_THREAD = 4;
+    const COL2IM_PLANES_PER_THREAD = 8;
     /// Planes per thread in pooling and upsampling.
     const RESAMPLE_PLANES_PER_THREAD = 4;
     /// The pixels of an implicit GEMM's tile, and the most that they and their halo may be.
@@ -141,7 +143,8 @@ shared! {
         /// Threads that share a row of patches, or an output plane.
         pixel_sets: FastDivmod64,
         tap_rows: FastDivmod64,
-        channels: FastDivmod64,
+        channel_sets: FastDivmod64,
+        channels: u32,
         first_pixel: u32,
         /// Between rows of patches, and for `im2col` between the patches of two images.
         pitch: u32,

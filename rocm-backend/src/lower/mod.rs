@@ -7,6 +7,7 @@
 mod attention;
 mod conv;
 mod copy;
+mod costs;
 mod dequantize;
 mod elementwise;
 mod indexing;

@@ -1,4 +1,4 @@
-// A load that keeps out of the L1 cache.
+// A load that keeps out of the L1 cache, and one under a condition.
 
 template <class T> DEVICE T load_once(const T *from) {
   if constexpr (sizeof(T) == 16) {
@@ -9,4 +9,10 @@ template <class T> DEVICE T load_once(const T *from) {
     return bit_cast<T>(words);
   }
   return *from;
+}
+
+// Each register knows whether its load has come, so a condition costs nothing.
+template <class F> DEVICE void load_if(bool is_wanted, u32 index, F load) {
+  if (is_wanted)
+    load(index);
 }

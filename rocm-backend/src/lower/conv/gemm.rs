@@ -5,7 +5,7 @@ use crate::arch::{Target, Tuning};
 use crate::error::Result;
 use crate::ir::Operation;
 use crate::lower::launcher::{parts, wide, Launcher, View};
-use candle_kernels::hip::args::{FastDivmod64, Im2colArgs, CONV_PIXELS_PER_THREAD};
+use candle_kernels::hip::args::{FastDivmod64, Im2colArgs, COL2IM_PLANES_PER_THREAD, CONV_PIXELS_PER_THREAD, IM2COL_PLANES_PER_THREAD};
 use candle_kernels::hip::table::{self, Col2im, Im2col};
 
 /// Rows of patches start on the boundaries of vectors.
@@ -93,14 +93,16 @@ impl Launcher<'_> {
     ) -> Result<()> {
         let (src, [height, width]) = (convolution.src, convolution.windows());
         let pixel_sets = patches.dims[2] / src.dtype.vector_size().min(CONV_PIXELS_PER_THREAD as usize);
-        let threads = patches.dims[0] * src.dims[1] * height.taps as usize * pixel_sets;
+        let channel_sets = src.dims[1].div_ceil(IM2COL_PLANES_PER_THREAD as usize);
+        let threads = patches.dims[0] * channel_sets * height.taps as usize * pixel_sets;
         let args = Im2colArgs {
             image: src.clone().narrowed(0, first_image, 1).address(),
             patches: patches.address(),
             count: threads as u64,
             pixel_sets: FastDivmod64::new(pixel_sets),
             tap_rows: FastDivmod64::new(height.taps as usize),
-            channels: FastDivmod64::new(src.dims[1]),
+            channel_sets: FastDivmod64::new(channel_sets),
+            channels: src.dims[1] as u32,
             first_pixel: first_pixel as u32,
             pitch: patches.strides[1] as u32,
             patch_stride: patches.strides[0] as u64,
@@ -145,19 +147,22 @@ impl Launcher<'_> {
                         first_channel,
                         channels,
                     );
+                    let channel_sets = channels.div_ceil(COL2IM_PLANES_PER_THREAD as usize);
+                    let threads = images * channel_sets * area(dst);
                     let args = Im2colArgs {
                         image: part.address(),
                         patches: patches.address(),
-                        count: part.count() as u64,
+                        count: threads as u64,
                         pixel_sets: FastDivmod64::new(area(dst)),
-                        channels: FastDivmod64::new(channels),
+                        channel_sets: FastDivmod64::new(channel_sets),
+                        channels: channels as u32,
                         pitch: pitch as u32,
                         height,
                         width,
                         image_strides: wide(&dst.strides),
                         ..Im2colArgs::default()
                     };
-                    launcher.launch(&kernel, part.count(), &args)
+                    launcher.launch(&kernel, threads, &args)
                 })?;
             }
         }

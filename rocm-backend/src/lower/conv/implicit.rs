@@ -226,6 +226,9 @@ impl Launcher<'_> {
             self.launch(&kernel, ordered.count() / src.dtype.vector_size(), &reordering)?;
         }
         let blocks = conv.groups * strips.tiles() * phases * channel_tiles;
-        self.launch_blocks(&kernel, blocks, BLOCK as usize, &args)
+        // A halo's kernel keeps that, and two slices of weights.
+        let lines = strips.halo.map_or(0, |_| CONV_HALO_PIXELS as usize + 2 * TILE_CHANNELS[tile]);
+        let shared_bytes = lines * SLICE_VECTORS as usize * size_of::<u128>();
+        self.launch_sharing(&kernel, blocks, BLOCK as usize, shared_bytes, &args)
     }
 }

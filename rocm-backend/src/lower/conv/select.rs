@@ -6,7 +6,7 @@ use super::geometry::{area, Convolution};
 use super::implicit::{Strips, TILE_PIXELS};
 use crate::arch::{ConvAlgo, Target};
 use crate::error::{Error, Result};
-use crate::ir::DType;
+use crate::lower::costs::Costs;
 use crate::lower::launcher::{Launcher, Op};
 
 #[derive(Clone, Copy, Debug)]
@@ -31,7 +31,7 @@ impl ConvChoice {
             return with(Depthwise).unwrap_or(Self::Direct);
         }
         ([Pointwise, Halo, Gather, Im2col].into_iter().filter_map(with))
-            .min_by_key(|choice| choice.cost(convolution, target))
+            .min_by_key(|choice| choice.cost(convolution, target) as u64)
             .unwrap_or(Self::Direct)
     }
 
@@ -44,7 +44,7 @@ impl ConvChoice {
             };
             ((0..count).filter(is_allowed))
                 .map(|tile| Self::Implicit(strips, tile))
-                .min_by_key(|choice| choice.cost(convolution, target))
+                .min_by_key(|choice| choice.cost(convolution, target) as u64)
         };
         match algo {
             ConvAlgo::Pointwise => best_tile(Strips::for_pointwise(convolution, target)?),
@@ -57,45 +57,58 @@ impl ConvChoice {
     }
 
     /// In the units of the tiles' tuning.
-    fn cost(&self, convolution: &Convolution, Target { arch, tuning }: &Target) -> usize {
-        let Convolution { conv, src, dst, .. } = *convolution;
-        let (tiles, units) = (&tuning.tiles, arch.compute_units);
-        let is_fast = arch.has_matrix_cores && src.dtype != DType::F32;
-        let slowness = if is_fast { 1 } else { tiles.plain_slowness };
-        let ([inputs, outputs], taps) = (convolution.group_channels(), area(convolution.weights));
-        let pass = |elements: usize| elements / units * tiles.store_cost + tiles.launch_cost;
+    fn cost(&self, convolution: &Convolution, target: &Target) -> f64 {
+        let costs = Costs::new(convolution.src.dtype, target);
         match *self {
-            Self::Implicit(strips, tile) => {
-                let channels = strips.tile_channels()[tile];
-                let blocks = conv.groups * strips.tiles() * outputs.div_ceil(channels);
-                let gathering = match strips.algo {
-                    ConvAlgo::Halo => 2 * tuning.conv.gather_cost * strips.phase_count() / taps,
-                    ConvAlgo::Gather => tuning.conv.gather_cost,
-                    _ => 0,
-                };
-                let step = TILE_PIXELS * (channels * slowness + gathering)
-                    + (TILE_PIXELS + channels) * tiles.staging_cost / 2;
-                let depth = strips.depth(convolution);
-                let tile = step * depth + TILE_PIXELS * channels * tiles.store_cost;
-                let reordering = match strips.suits_weights(convolution) {
-                    true => 0,
-                    false => pass(2 * depth * dst.dims[1] * strips.phase_count()),
-                };
-                (blocks * strips.phase_count()).div_ceil(units) * tile + reordering
-            }
-            _ => {
-                let (patches, products) = match conv.transposed {
-                    true => (src.count() / inputs * outputs * taps * 2, inputs / 2),
-                    false => (dst.count() / outputs * inputs * taps, outputs),
-                };
-                let is_plain = !conv.transposed && taps == 1 && conv.stride == [1; 2];
-                let results = dst.count() * if convolution.epilogue.is_some() { 3 } else { 1 };
-                patches / units * products * slowness
-                    + usize::from(!is_plain) * pass(2 * patches)
-                    + pass(results)
-            }
+            Self::Implicit(strips, tile) => implicit_cost(convolution, &strips, tile, &costs),
+            _ => im2col_cost(convolution, &costs),
         }
     }
+}
+
+fn implicit_cost(convolution: &Convolution, strips: &Strips, tile: usize, costs: &Costs) -> f64 {
+    let (channels, phases) = (strips.tile_channels()[tile], strips.phase_count() as f64);
+    let gathering = costs.target.tuning.conv.gather_cost as f64;
+    let taps = area(convolution.weights) as f64 / phases;
+    let per_pixel = match strips.algo {
+        ConvAlgo::Halo => costs.staging / 3. + gathering / taps,
+        ConvAlgo::Gather => gathering,
+        _ => costs.staging,
+    };
+    let (pixels, rows) = (TILE_PIXELS as f64, channels as f64);
+    let step = pixels * (rows * costs.product + per_pixel) + rows * costs.staging;
+    let depth = strips.depth(convolution) as f64;
+    // A phase's outputs are not neighbours.
+    let storing = pixels * rows * costs.store * (1. + phases.min(2.));
+    let channel_tiles = convolution.group_channels()[1].div_ceil(channels);
+    let blocks = convolution.conv.groups * strips.tiles() * channel_tiles * strips.phase_count();
+    let reordering = match strips.suits_weights(convolution) {
+        true => 0.,
+        false => costs.pass(2. * depth * phases * convolution.dst.dims[1] as f64),
+    };
+    costs.rounds(blocks) * (step * depth + storing) + reordering
+}
+
+fn im2col_cost(convolution: &Convolution, costs: &Costs) -> f64 {
+    let Convolution { conv, src, dst, .. } = *convolution;
+    let (pixels, inputs) = match conv.transposed {
+        true => (src.count() / src.dims[1], dst.dims[1]),
+        false => (dst.count() / dst.dims[1], src.dims[1]),
+    };
+    let patches = pixels as f64 * inputs as f64 * area(convolution.weights) as f64;
+    let products = pixels as f64 * convolution.weights.count() as f64;
+    let is_joined = gemm::joins_images(convolution, costs.target);
+    let patch_accesses = match conv.transposed {
+        true => 2. * src.dtype.accumulator().size() as f64 / src.dtype.size() as f64,
+        false if convolution.is_pointwise() && !is_joined => 0.,
+        false => 2.,
+    };
+    let has_last_pass = is_joined || convolution.epilogue.is_some();
+    let pass_if = |elements: f64| if elements > 0. { costs.pass(elements) } else { 0. };
+    products / costs.units * costs.whole_product(src.dtype, conv.transposed)
+        + costs.pass((src.count() + dst.count()) as f64)
+        + pass_if(patch_accesses * patches)
+        + pass_if(f64::from(has_last_pass) * 3. * dst.count() as f64)
 }
 
 impl Launcher<'_> {

@@ -47,7 +47,7 @@ impl Launcher<'_> {
             batch: dst.dims[0] * dst.dims[1],
             experts: None,
             is_quantized: false,
-            is_fast: self.target.arch.has_matrix_cores && lhs.dtype.size() == 2,
+            dtype: lhs.dtype,
             may_split: dst.is_contiguous(),
         };
         let shapes = &SHAPES[..2 + usize::from(wide_form.is_some())];

@@ -27,7 +27,7 @@ impl Launcher<'_> {
             batch: 1,
             experts,
             is_quantized: quant.is_some(),
-            is_fast: self.target.arch.has_matrix_cores && (quant.is_some() || dtype != DType::F32),
+            dtype: quant.map_or(dtype, |_| DType::F16),
             may_split: true,
         };
         let shapes = match quant {

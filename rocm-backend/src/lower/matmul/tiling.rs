@@ -1,6 +1,8 @@
 //! The choice of a tiled GEMM's tile, and of how many ways it splits k.
 
 use crate::arch::Target;
+use crate::ir::DType;
+use crate::lower::costs::Costs;
 
 /// Splits of k are multiples of this, which every quantized type's block divides.
 const SPLIT_UNIT: usize = 256;
@@ -21,9 +23,9 @@ pub struct Work {
     pub sizes: [usize; 3],
     pub batch: usize,
     pub experts: Option<usize>,
+    /// Of the operands in shared memory.
+    pub dtype: DType,
     pub is_quantized: bool,
-    /// Whether its sums are on matrix cores for halves, which outrun the staging of small tiles.
-    pub is_fast: bool,
     pub may_split: bool,
 }
 
@@ -51,33 +53,30 @@ impl Work {
             Some(forced) => forced.min(count - 1)..forced.min(count - 1) + 1,
             None => 0..count,
         };
+        let costs = Costs::new(self.dtype, target);
         let more_splits = or_all(forced.splits.map(|it| it.saturating_sub(1)), max_splits);
         or_all(forced.tile, shapes.len())
             .flat_map(|shape| more_splits.clone().map(move |more| tiling(shape, more + 1)))
-            .min_by_key(|tiling| self.cost(shapes[tiling.shape], tiling, target))
+            .min_by_key(|tiling| self.cost(shapes[tiling.shape], tiling, &costs) as u64)
             .unwrap_or(tiling(0, 1))
     }
 
-    /// In the time that a compute unit takes for a multiply-add.
-    fn cost(&self, [rows, columns]: [usize; 2], tiling: &Tiling, target: &Target) -> usize {
-        let (tuning, units) = (&target.tuning.tiles, target.arch.compute_units);
-        let [m, n, k] = self.sizes;
+    fn cost(&self, shape @ [rows, _]: [usize; 2], tiling: &Tiling, costs: &Costs) -> f64 {
+        let ([m, n, k], tuning) = (self.sizes, &costs.target.tuning.tiles);
         let row_tiles = match self.experts {
             // On average the last tile of each is half full.
             Some(experts) => (m / rows + experts / 2).max(experts.min(m)),
             None => tiling.row_tiles,
         };
         let blocks = (row_tiles * tiling.column_tiles).saturating_mul(self.batch * tiling.splits);
-        let slowness = if self.is_fast { 1 } else { tuning.plain_slowness };
-        let decoding = usize::from(self.is_quantized) * tuning.decode_cost;
-        let step = rows * columns * slowness
-            + (rows + columns) * tuning.staging_cost
-            + columns * decoding;
-        let tile = step * tiling.k_per_split.min(k) + rows * columns * tuning.store_cost;
+        let [rows, columns] = shape.map(|side| side as f64);
+        let decoding = f64::from(self.is_quantized) * tuning.decode_cost as f64;
+        let step = rows * columns * costs.product + (rows + columns) * costs.staging + columns * decoding;
+        let tile = step * tiling.k_per_split.min(k) as f64 + rows * columns * costs.store;
         let adding = match tiling.splits {
-            1 => 0,
-            splits => splits * self.batch * m * n / units * tuning.store_cost + tuning.launch_cost,
+            1 => 0.,
+            splits => (splits * self.batch * m * n) as f64 / costs.units * costs.store + tuning.launch_cost as f64,
         };
-        (blocks.div_ceil(units).saturating_mul(tile)).saturating_add(adding)
+        costs.rounds(blocks) * tile + adding
     }
 }
