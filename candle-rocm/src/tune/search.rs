@@ -119,6 +119,7 @@ impl<B: Bench> Search<'_, B> {
         allowance: Duration,
     ) -> Result<Option<TunedValue>> {
         let favourites = [tunable(self.preferred, own.key).value, own.value.clone()];
+        let favourites = favourites.map(|value| within_candidates(value, own));
         let mut values = Vec::new();
         for value in favourites.iter().chain(&own.candidates) {
             if !values.contains(value) {
@@ -182,6 +183,15 @@ impl<B: Bench> Search<'_, B> {
             }
         }
         Ok(sound)
+    }
+}
+
+/// The workloads span only the candidates, so they could not show the harm of a value beyond those.
+pub fn within_candidates(value: TunedValue, tunable: &Tunable) -> TunedValue {
+    let numbers = || tunable.candidates.iter().filter_map(TunedValue::as_integer);
+    match (value.as_integer(), numbers().min(), numbers().max()) {
+        (Some(number), Some(least), Some(most)) => number.clamp(least, most).into(),
+        _ => value,
     }
 }
 

@@ -4,7 +4,7 @@ use super::workload::Op::{self, *};
 use super::workload::Workload;
 use candle_core::quantized::GgmlDType::{Q4K, Q4_0, Q5K, Q6K, Q8_0};
 use candle_core::DType::{self, BF16, F16, F32, F64};
-use rocm_backend::{MatmulAlgo, Tuning};
+use rocm_backend::{ConvAlgo, Tuning};
 
 /// An op and a type, at several sizes.
 type Row = (Op, DType, &'static [&'static [usize]]);
@@ -60,10 +60,6 @@ const PRODUCTS: &[&[usize]] = &[
 ];
 #[rustfmt::skip]
 const UPSAMPLING: &[&[usize]] = &[&[1, 512, 256, 24, 4, 2], &[4, 256, 128, 16, 2, 2], &[1, 128, 64, 96, 4, 2]];
-#[rustfmt::skip]
-const PROMPTS: &[&[usize]] = &[
-    &[96, 3584, 3584], &[160, 2560, 6912], &[288, 5120, 5120], &[560, 6912, 2560], &[1100, 3072, 3072],
-];
 
 /// An algorithm's parameters come before the thresholds that choose it over another, and
 /// otherwise what matters most comes first, in case time runs out.
@@ -77,24 +73,25 @@ pub const SUITES: &[Suite] = &[
         (Linear, BF16, &[&[1, 896, 896], &[1, 3072, 8192]]),
         (Experts(Q4K), F32, &[&[1, 16, 2048, 1408]]),
     ]),
+    Suite::new("tiles and splits", &["tiles.*"], &[
+        (Quantized(Q4K), F32, &[&[96, 3584, 3584], &[160, 2560, 6912], &[288, 5120, 5120], &[560, 6912, 2560], &[1100, 3072, 3072]]),
+        (Quantized(Q8_0), F32, &[&[80, 4864, 896], &[256, 3584, 512], &[400, 1024, 1024]]),
+        (Experts(Q4K), F32, &[&[24, 8, 3584, 1024], &[64, 16, 2048, 1408]]),
+        (Matmul, F16, &[&[48, 2560, 6912], &[384, 5120, 1280], &[1500, 1280, 1280]]),
+        (Matmul, F32, &[&[197, 768, 3072], &[384, 5120, 1280]]),
+        (Conv, F16, &[&[1, 640, 640, 24, 3, 1, 1], &[1, 128, 128, 192, 3, 1, 1]]),
+        (Conv, F32, &[&[8, 128, 128, 28, 3, 1, 1], &[1, 512, 512, 7, 3, 1, 1]]),
+    ]),
     Suite::new("f32 products", &["blas.f32"], &[(Matmul, F32, PRODUCTS)]),
     Suite::new("f16 products", &["blas.f16"], &[(Matmul, F16, PRODUCTS)]),
     Suite::new("bf16 products", &["blas.bf16"], &[(Matmul, BF16, PRODUCTS)]),
-    Suite::new("tall quantized tiles", &["matmul.tall_qgemm_*"], &[
-        (Quantized(Q4K), F32, PROMPTS),
-        (Quantized(Q8_0), F32, &[&[80, 4864, 896], &[128, 8960, 1536], &[256, 3584, 512], &[400, 1024, 1024]]),
-    ]).pinned(|tuning| tuning.forced.matmul = Some(MatmulAlgo::QGemm)),
-    Suite::new("short quantized tiles", &["matmul.short_qgemm_*"], &[
-        (Quantized(Q4K), F32, &[&[12, 3584, 3584], &[24, 8960, 1536], &[40, 2560, 6912], &[60, 5120, 5120]]),
-        (Experts(Q4K), F32, &[&[24, 8, 3584, 1024], &[64, 16, 2048, 1408]]),
-    ]).pinned(|tuning| tuning.forced.matmul = Some(MatmulAlgo::QGemm)),
     Suite::new("products of halves in f32", &["blas.f16_to_f32", "blas.bf16_to_f32"], &[
         (TransposedConv, F16, UPSAMPLING),
         (TransposedConv, BF16, UPSAMPLING),
         (Quantized(Q4K), F32, &[&[560, 6912, 2560], &[1100, 3072, 3072]]),
-    ]),
+    ]).pinned(|tuning| tuning.forced.conv = Some(ConvAlgo::Im2col)),
     Suite::new("quantized prompts", &["matmul.min_dequant_gemm_m"], &[
-        (Quantized(Q4K), F32, PROMPTS),
+        (Quantized(Q4K), F32, &[&[96, 3584, 3584], &[160, 2560, 6912], &[288, 5120, 5120], &[560, 6912, 2560], &[1100, 3072, 3072]]),
         (Quantized(Q8_0), BF16, &[&[112, 1536, 8960], &[224, 4864, 896], &[448, 2048, 2048], &[900, 1536, 4096]]),
     ]),
     Suite::new("quantized batches", &["matmul.max_small_quantized_m"], &[
@@ -105,9 +102,9 @@ pub const SUITES: &[Suite] = &[
         (Attention, F32, &[&[1, 24, 8, 1, 200, 128], &[1, 14, 2, 1, 330, 64], &[1, 28, 4, 1, 600, 128], &[1, 16, 16, 1, 1100, 64], &[1, 24, 8, 1, 2800, 128]]),
         (Attention, BF16, &[&[1, 12, 2, 1, 500, 128], &[1, 28, 4, 1, 900, 128], &[1, 8, 4, 1, 1400, 256], &[1, 40, 8, 1, 2000, 128], &[4, 24, 8, 1, 1800, 128], &[1, 16, 2, 1, 12000, 128]]),
     ]),
-    Suite::new("attention of a few queries", &["attention.min_keys_per_split", "attention.min_keys_per_row"], &[
+    Suite::new("attention of a few queries", &["attention.min_keys_per_split", "attention.min_keys_per_row", "attention.split_kv_*", "attention.prefill_*"], &[
         (Attention, F16, &[&[1, 16, 8, 2, 100, 128], &[1, 12, 12, 8, 260, 64], &[1, 24, 8, 4, 700, 128], &[1, 20, 20, 16, 1500, 64], &[1, 8, 8, 200, 900, 64]]),
-        (Attention, BF16, &[&[1, 28, 4, 1, 3000, 128], &[1, 16, 2, 1, 12000, 128], &[1, 16, 4, 48, 4000, 128]]),
+        (Attention, BF16, &[&[1, 28, 4, 1, 3000, 128], &[1, 16, 2, 1, 12000, 128], &[1, 16, 4, 48, 4000, 128], &[1, 12, 2, 600, 2400, 128]]),
         (Attention, F32, &[&[1, 14, 2, 4, 400, 64], &[1, 24, 8, 24, 1200, 128]]),
     ]),
     Suite::new("small linear layers", &["matmul.max_small_depth_bytes", "matmul.small_tile_*"], &[
@@ -125,6 +122,7 @@ pub const SUITES: &[Suite] = &[
     Suite::new("convolutions", &["conv.*", "general.scratch_bytes"], &[
         (Conv, F32, &[&[8, 3, 64, 224, 7, 2, 1], &[8, 128, 128, 28, 3, 1, 1], &[1, 512, 512, 7, 3, 1, 1], &[8, 256, 64, 56, 1, 1, 1], &[4, 144, 144, 56, 3, 1, 144]]),
         (Conv, F16, &[&[1, 128, 128, 192, 3, 1, 1], &[1, 640, 640, 24, 3, 1, 1], &[16, 96, 192, 40, 3, 2, 1], &[4, 384, 384, 14, 7, 1, 384]]),
+        (Conv, F16, &[&[4, 128, 128, 56, 3, 1, 32], &[4, 256, 256, 28, 3, 1, 32], &[4, 512, 512, 14, 3, 1, 32], &[2, 320, 320, 48, 3, 2, 1]]),
         (TransposedConv, F16, &[&[1, 128, 64, 96, 4, 2]]),
         // `scratch_bytes` also bounds dequantized weights.
         (Quantized(Q4K), F32, &[&[288, 3584, 12800], &[800, 5120, 5120]]),
@@ -138,7 +136,7 @@ pub const SUITES: &[Suite] = &[
         (Softmax, F16, &[&[40000, 101], &[12000, 257], &[3000, 1025]]),
     ]),
     Suite::new("long norms", &["general.max_fused_norm_row"], &[
-        (Norm, F32, &[&[64, 24576], &[32, 49152], &[32, 122880], &[8, 200000], &[8, 400000], &[4, 1000000]]),
+        (Norm, F32, &[&[256, 12288], &[64, 24576], &[128, 49152], &[32, 122880], &[8, 200000]]),
     ]),
     Suite::new("transposed operands", &["elementwise.min_transposed_*"], &[
         (AddTransposed, F32, &[&[1, 160, 200], &[1, 384, 400], &[1, 768, 700], &[2, 1280, 1000], &[8, 6, 30000], &[300, 12, 500]]),
@@ -161,14 +159,22 @@ pub const SUITES: &[Suite] = &[
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::tune::search::within_candidates;
 
     #[test]
-    fn each_threshold_with_candidates_is_in_one_suite() {
+    fn each_threshold_with_candidates_is_in_one_suite_and_has_its_default_among_them() {
         let tuning = Tuning::new(&rocm_backend::Arch::new("any", 32, 1));
         let keys = Vec::from_iter(SUITES.iter().flat_map(|suite| suite.keys(&tuning)));
         for tunable in tuning.tunables() {
             let suites = keys.iter().filter(|&&key| key == tunable.key).count();
             assert_eq!(suites, tunable.candidates.len().min(1), "{}", tunable.key);
+            let default = tunable.value.clone();
+            assert_eq!(
+                within_candidates(default, &tunable),
+                tunable.value,
+                "{}",
+                tunable.key
+            );
         }
     }
 }

@@ -136,6 +136,14 @@ fn an_earlier_choice_stays_only_while_it_beats_the_default() {
     let from_16 = |cost| search_from(16, cost, (0., 0), [LONG; 2]).values;
     assert_eq!(from_16(|_, _, _| Ok(1.)), (4, 16));
     assert_eq!(from_16(|_, loads, _| faster_if(loads > 4, 0.5)), (16, 16));
+    // One beyond the candidates gives way to the nearest.
+    let from_32 = search_from(
+        32,
+        |_, loads, _| faster_if(loads > 4, 0.5),
+        (0., 0),
+        [LONG; 2],
+    );
+    assert_eq!(from_32.values, (16, 16));
 }
 
 #[test]

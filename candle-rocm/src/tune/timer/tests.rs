@@ -59,8 +59,7 @@ const SMALL: &[(&str, usize, &[Workload])] = &[
     ("f16 products", 4, &[Workload(Matmul, F16, &[33, 41, 35])]),
     ("bf16 products", 4, &[Workload(Matmul, BF16, &[33, 41, 35])]),
     ("f64 products", 4, &[Workload(Matmul, F64, &[33, 41, 35])]),
-    ("tall quantized tiles", 1, &[Workload(Quantized(Q4K), F32, &[65, 1536, 9])]),
-    ("short quantized tiles", 1, &[Workload(Quantized(Q4K), F32, &[9, 2048, 9]), Workload(Experts(Q8_0), F32, &[3, 2, 544, 9])]),
+    ("tiles and splits", 2, &[Workload(Quantized(Q4K), F32, &[65, 768, 9]), Workload(Experts(Q8_0), F32, &[3, 2, 544, 9]), Workload(Conv, F32, &[1, 8, 40, 9, 3, 1, 1])]),
     ("products of halves in f32", 4, &[Workload(TransposedConv, F16, &[1, 16, 8, 5, 2, 2]), Workload(TransposedConv, BF16, &[1, 16, 8, 5, 2, 2])]),
     ("quantized prompts", 4, &[Workload(Quantized(Q8_0), BF16, &[70, 32, 17]), Workload(Quantized(Q8_0), BF16, &[770, 32, 9])]),
     ("quantized batches", 4, &[Workload(Quantized(Q4_0), F32, &[12, 64, 17]), Workload(Quantized(Q4_0), F32, &[127, 64, 17])]),
@@ -69,7 +68,7 @@ const SMALL: &[(&str, usize, &[Workload])] = &[
     ("small linear layers", 1, &[Workload(Linear, F32, &[33, 264, 33]), Workload(Linear, F16, &[40, 1032, 70])]),
     ("a few rows of halves", 1, &[Workload(Matmul, BF16, &[2, 72, 40]), Workload(Linear, F16, &[7, 4104, 9])]),
     ("mixtures of experts", 4, &[Workload(Experts(Q8_0), F32, &[1, 3, 64, 9]), Workload(Experts(Q8_0), F32, &[5, 3, 64, 9])]),
-    ("convolutions", 4, &[Workload(Conv, F32, &[2, 8, 16, 9, 3, 1, 1]), Workload(Conv, F16, &[1, 32, 40, 12, 3, 2, 1]), Workload(Conv, F32, &[1, 6, 6, 11, 3, 1, 6]), Workload(TransposedConv, F16, &[1, 16, 8, 5, 2, 2])]),
+    ("convolutions", 4, &[Workload(Conv, F32, &[2, 8, 16, 9, 3, 1, 1]), Workload(Conv, F16, &[1, 32, 40, 12, 3, 2, 1]), Workload(Conv, F32, &[1, 16, 12, 7, 3, 1, 2]), Workload(TransposedConv, F16, &[1, 16, 8, 5, 2, 2])]),
     ("reductions", 1, &[Workload(Sum, F32, &[9, 700, 1]), Workload(Sum, F32, &[1, 40000, 1]), Workload(Sum, BF16, &[1, 600, 24])]),
     ("softmax", 4, &[Workload(Softmax, F32, &[5, 17]), Workload(Softmax, F16, &[5, 33]), Workload(Softmax, F32, &[3, 1027])]),
     ("long norms", 4, &[Workload(Norm, F32, &[2, 5000]), Workload(Norm, F32, &[1, 270000])]),
@@ -82,7 +81,7 @@ const SMALL: &[(&str, usize, &[Workload])] = &[
 /// Keys whose effect the counters show on every target. Others change only a grid or a kernel.
 #[rustfmt::skip]
 const CHANGE_LAUNCHES: &[&str] = &[
-    "qgemm_blocks", "max_small_", "small_tile", "max_gemv_slots", "keys_to_split", "reduce_loads",
+    "max_small_", "min_group", "small_tile", "max_gemv_slots", "keys_to_split", "reduce_loads",
     "max_fused_norm", "min_transposed", "max_multi_tensor", "max_searched",
 ];
 

@@ -17,7 +17,8 @@ tunables! {
         /// The keys are split until each compute unit has this many blocks. A Radeon's needs 16 waves
         /// to hide its latencies, and an Instinct's 8.
         prefill_blocks_per_compute_unit: usize =
-            if arch.is_radeon { 2 } else { arch.wave_size.div_ceil(32) }, in 1..=4;
+            if arch.is_radeon { 2 } else { arch.wave_size.div_ceil(32) }, in 1..=4,
+            tries [1, 2, 3, 4];
         /// The same for `SplitKv`. A Radeon's LDS has room for three, and an Instinct's for one.
         split_kv_blocks_per_compute_unit: usize = if arch.is_radeon { 3 } else { 1 }, in 1..=8,
             tries [1, 2, 3];
