@@ -66,12 +66,16 @@ template <class WarpTile, bool ANY_MASKS> struct Softmax {
   template <class Element, bool SPLIT>
   DEVICE void apply_mask(const ScoreMask &mask, f32 replacement, Scores &scores,
                          i32 first_key) const {
+    u32 count = 0;
     const Element *lines[OWNED];
     UNROLL
     for (u32 owned = 0; owned < OWNED; owned++)
       lines[owned] = at<Element>(mask.rows, sequence.outer, computed_here(rows[owned].head),
                                  computed_here(rows[owned].query));
     for_each(scores, computed_here(first_key), [&](f32 &score, u32 owned, u32 key) {
+      // More addresses at a time would take the registers of a third block on RDNA.
+      if (count++ % 8 == 0)
+        keep_order();
       Element element = lines[owned][key_offset<SPLIT>(mask, least(key, sequence.keys - 1))];
       score = masked(mask, element, replacement, score);
     });
