@@ -45,6 +45,7 @@ template <class T, u32 ROWS> struct GatherStager {
 
 template <ConvTile CHANNELS, class T>
 DEVICE void conv_gather(const ImplicitConvArgs &args, u32 block) {
-  constexpr u32 ROWS = 32 << u32(CHANNELS);
-  implicit_gemm<T, ROWS>(args, block, [](auto &tile) { return GatherStager<T, ROWS>{tile}; });
+  for_each_tile<T, 32 << u32(CHANNELS)>(args, block, [](auto tile) {
+    implicit_gemm(tile, GatherStager<T, decltype(tile)::ROWS>{tile});
+  });
 }

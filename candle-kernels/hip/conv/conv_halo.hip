@@ -69,8 +69,8 @@ template <class T, u32 ROWS> struct HaloStager {
 };
 
 // The depth runs through the taps of one slice of channels, and then of the next.
-template <ConvHalo CHANNELS, class T> DEVICE void conv_halo(const ImplicitConvArgs &args, u32 block) {
-  constexpr u32 ROWS = CHANNELS == ConvHalo::Channels80 ? 80 : 32 << u32(CHANNELS);
+template <class T, u32 ROWS> DEVICE void multiply_with_halo(const ImplicitTile<T, ROWS> &tile) {
+  const ImplicitConvArgs &args = tile.args;
   using Tiles = BlockTile<T, ROWS, CONV_TILE_PIXELS>;
   // Were its size known, the compiler would plan for one wave a SIMD on CDNA, and copy the sums.
   union Shared {
@@ -82,9 +82,7 @@ template <ConvHalo CHANNELS, class T> DEVICE void conv_halo(const ImplicitConvAr
   };
   static_assert(sizeof(Shared) == (2 * ROWS + CONV_HALO_PIXELS) * SLICE_VECTORS * 16);
   Shared &shared = *shared_at<Shared>(0);
-  ImplicitTile<T, ROWS> tile{args, block};
   auto weights = tile.weights();
-  constexpr u32 PERIOD = decltype(weights)::PERIOD;
   HaloStager<T, ROWS> pixels{tile};
   pixels.find_own_pixels();
   weights.fetch(0);
@@ -103,11 +101,8 @@ template <ConvHalo CHANNELS, class T> DEVICE void conv_halo(const ImplicitConvAr
   u32 columns_left = columns, taps_left = taps, column_step = args.width.dilation;
   u32 row_step = args.height.dilation * args.halo_width.value - (columns - 1) * column_step;
   auto stage_weights = [&](u32 first, u32 i) {
-    weights.place(shared.staged.weights[i % 2], first + i, i % PERIOD);
-    barrier_with([&] {
-      if ((i + 1) % PERIOD == 0)
-        weights.fetch(first + i + 1);
-    });
+    weights.place(shared.staged.weights[i % 2], first + i, 0);
+    barrier_with([&] { weights.fetch(first + i + 1); });
   };
   auto stage_pixels = [&] {
     pixels.place(shared.staged.halo, chunk);
@@ -132,32 +127,20 @@ template <ConvHalo CHANNELS, class T> DEVICE void conv_halo(const ImplicitConvAr
   Tiles tiles;
   stage_weights(0, 0);
   stage_pixels();
-#if LAB_AHEAD
-  auto ahead = tiles.read_step(weights_at(0), pixels_at, 0);
-#endif
   ROLLED
   for (u32 first = 0; first * SLICE_VECTORS < tile.depth_vectors(); first += 2) {
     UNROLL
     for (u32 i = 0; i < 2; i++) {
-#if LAB_AHEAD
-      auto second = tiles.read_step(weights_at(i), pixels_at, 1);
-      tiles.multiply(ahead);
-      stage_weights(first, i + 1);
-      next_tap();
-      ahead = tiles.read_step(weights_at(i + 1), pixels_at, 0);
-      tiles.multiply(second);
-#elif LAB_LATE
-      tiles.multiply_step(weights_at(i), pixels_at, 0);
-      auto second = tiles.read_step(weights_at(i), pixels_at, 1);
-      stage_weights(first, i + 1);
-      next_tap();
-      tiles.multiply(second);
-#else
-      tiles.multiply_slice(weights_at(i), pixels_at, [] {});
-      stage_weights(first, i + 1);
-      next_tap();
-#endif
+      tiles.multiply_slice_around(weights_at(i), pixels_at, [&] {
+        stage_weights(first, i + 1);
+        next_tap();
+      });
     }
   }
   tile.store(tiles, shared.result);
+}
+
+template <ConvHalo CHANNELS, class T> DEVICE void conv_halo(const ImplicitConvArgs &args, u32 block) {
+  constexpr u32 COUNT = CHANNELS == ConvHalo::Channels80 ? 80 : 32 << u32(CHANNELS);
+  for_each_tile<T, COUNT>(args, block, [](auto tile) { multiply_with_halo(tile); });
 }

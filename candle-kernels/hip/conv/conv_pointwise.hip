@@ -7,11 +7,11 @@
 template <ConvTile CHANNELS, class T>
 DEVICE void conv_pointwise(const ImplicitConvArgs &args, u32 block) {
   using Stager = TransposingStager<T, CONV_TILE_PIXELS>;
-  implicit_gemm<T, 32 << u32(CHANNELS)>(args, block, [&](auto &tile) {
+  for_each_tile<T, 32 << u32(CHANNELS)>(args, block, [&](auto tile) {
     auto start = [&](u32 line) {
       Pixel pixel = tile.pixel(least(line, args.strip_pixels - tile.first_pixel - Stager::N));
       return tile.group_input() + tile.input_bytes(pixel.image, pixel.row, pixel.column) / sizeof(T);
     };
-    return Stager(start, args.src_strides[1], args.in_channels);
+    implicit_gemm(tile, Stager(start, args.src_strides[1], args.in_channels));
   });
 }

@@ -7,7 +7,7 @@
 template <ConvWeights ORDER, class T> DEVICE void conv_weights(const ConvWeightsArgs &args, u32 block) {
   constexpr u32 N = VECTOR_SIZE<T>;
   const ImplicitConvArgs &conv = args.conv;
-  u32 position = block * BLOCK + thread_index(), index = position;
+  u32 index = block * BLOCK + thread_index();
   u32 vector = divmod(index, args.row_vectors), output = divmod(index, args.out_channels);
   u32 group = divmod(index, args.groups);
   if (index >= conv.phases.value)
@@ -26,8 +26,9 @@ template <ConvWeights ORDER, class T> DEVICE void conv_weights(const ConvWeights
     from += group * strides[0] + output * strides[1] +
             phases.down.tap(tap / phases.across.taps) * strides[3] +
             phases.across.tap(tap % phases.across.taps) * strides[4];
+  auto *line = weights_at<Vector<T, N>>(conv, index, group * conv.out_channels + output);
   Vector<T, N>::of([&](u32 i) {
     T weight = from[least(channel + i, conv.in_channels - 1) * strides[2]];
     return (tap < taps) & (channel + i < conv.in_channels) ? weight : T(0);
-  }).store(typed<T>(conv.weights) + u64(position) * N);
+  }).store(line + vector / SLICE_VECTORS * conv.weight_strides[1] + vector % SLICE_VECTORS);
 }

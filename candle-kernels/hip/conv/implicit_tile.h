@@ -12,17 +12,13 @@ struct Pixel {
   u32 image, row, column;
 };
 
-// The weights' depth is padded with zeros to a whole number of their fetches.
-struct PaddedOrder : InOrder {
-  static constexpr bool PLACES_ZEROS = false;
-};
-
-template <class T, u32 ROWS> struct ImplicitTile {
+template <class T, u32 TILE_ROWS> struct ImplicitTile {
+  static constexpr u32 ROWS = TILE_ROWS;
   using Tiles = BlockTile<T, ROWS, CONV_TILE_PIXELS>;
   const ImplicitConvArgs &args;
+  u32 first_channel;
   // What remains of the block's number, and in the end its group.
   u32 group;
-  u32 first_channel = divmod(group, args.channel_tiles) * ROWS;
   Phases phases{args, divmod(group, args.phases)};
   u32 first_pixel = divmod(group, args.pixel_tiles) * CONV_TILE_PIXELS;
   u32 first_column = divmod(group, args.strips) * args.strip_width.value;
@@ -39,11 +35,10 @@ template <class T, u32 ROWS> struct ImplicitTile {
   }
 
   DEVICE auto weights() const {
-    u32 first = phases.index * args.output.channels + first_output();
     auto start = [&](u32 row) {
-      return typed<T>(args.weights) + u64(first + least(row, channels() - 1)) * args.weight_pitch;
+      return weights_at<DepthVector<T>>(args, phases.index, first_output() + least(row, channels() - 1));
     };
-    return LineStager<T, ROWS, true, PaddedOrder>(start, 1, args.weight_pitch);
+    return SliceStager<T, ROWS>(start, args.weight_strides[1], args.weight_slices);
   }
 
   DEVICE const T *group_input() const {
@@ -56,7 +51,7 @@ template <class T, u32 ROWS> struct ImplicitTile {
     const char *start = reinterpret_cast<const char *>(group_input());
     UNROLL
     for (u32 i = 0; i < COUNT; i++)
-      to[i] = *reinterpret_cast<const Word *>(start + u64(least(first + i, last)) * step + bytes);
+      to[i] = *reinterpret_cast<const Word *>(start + (least(first + i, last) * step + bytes));
   }
 
   DEVICE u32 input_bytes(u32 image, u32 row, u32 column) const {
@@ -142,17 +137,33 @@ template <class T, u32 ROWS> struct ImplicitTile {
   }
 };
 
-// For the kernels whose pixels come through a stager of `BlockGemm`, which `pixels_of(tile)` gives.
-template <class T, u32 ROWS, class F>
-DEVICE void implicit_gemm(const ImplicitConvArgs &args, u32 block, F pixels_of) {
+// Calls `run(tile)` for a block of CHANNELS. With no matrix cores, halves are widened in registers,
+// which leaves room for the sums of only half of the largest.
+template <class T, u32 CHANNELS, class F>
+DEVICE void for_each_tile(const ImplicitConvArgs &args, u32 block, F run) {
+  constexpr u32 ROWS = CHANNELS > 80 && is_half<T> && !has_matrix_cores<T> ? 64 : CHANNELS;
+  u32 first = divmod(block, args.channel_tiles) * CHANNELS;
+  ROLLED
+  for (u32 part = 0; part < CHANNELS; part += ROWS) {
+    if (part > 0 && first + part >= args.out_channels)
+      return;
+    if (part > 0)
+      barrier();
+    u32 rest = ROWS < CHANNELS ? as_scalar(computed_here(block)) : block;
+    run(ImplicitTile<T, ROWS>{args, first + part, rest});
+  }
+}
+
+// For the kernels whose pixels come through a stager of `BlockGemm`.
+template <class T, u32 ROWS, class Stager>
+DEVICE void implicit_gemm(const ImplicitTile<T, ROWS> &tile, Stager pixels) {
   using Product = BlockGemm<T, ROWS, CONV_TILE_PIXELS>;
   SHARED union {
     typename Product::Shared product;
     typename ImplicitTile<T, ROWS>::Result result;
   } shared;
-  ImplicitTile<T, ROWS> tile{args, block};
   Product product;
-  product.run(shared.product, tile.weights(), pixels_of(tile),
+  product.run(shared.product, tile.weights(), pixels,
               (tile.depth_vectors() + SLICE_VECTORS - 1) / SLICE_VECTORS);
   tile.store(product, shared.result);
 }

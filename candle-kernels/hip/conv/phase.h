@@ -37,3 +37,8 @@ struct Phases {
   static DEVICE u32 quotient(u32 x, const FastDivmod &divisor) { return divmod(x, divisor), x; }
   DEVICE u32 taps() const { return down.taps * across.taps; }
 };
+
+// The first vector of an output channel's weights.
+template <class V> DEVICE V *weights_at(const ImplicitConvArgs &args, u32 phase, u32 channel) {
+  return typed<V>(args.weights) + (phase * args.weight_strides[0] + channel * args.weight_strides[2]);
+}

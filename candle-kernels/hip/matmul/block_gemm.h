@@ -40,7 +40,9 @@ template <class T, u32 ROWS, u32 COLUMNS> struct BlockGemm : BlockTile<T, ROWS, 
   DEVICE void run(Shared &shared, Left left, Right right, u32 count) {
     constexpr u32 PERIOD = Left::PERIOD > Right::PERIOD ? Left::PERIOD : Right::PERIOD;
     constexpr u32 TRIP = PERIOD > 2 ? PERIOD : 2;
-    constexpr bool IS_EARLY = places_early<Right> && BUFFERS == 2 && Base::STEPS == 2;
+    // Where the barrier waits, a fetch follows it, and needs the whole slice to arrive.
+    constexpr bool IS_EARLY =
+        places_early<Right> && BUFFERS == 2 && Base::STEPS == 2 && !BARRIER_WAITS_FOR_LOADS;
     auto place_right = [&](u32 first, u32 i) {
       right.place(shared.slices[i % BUFFERS].right, first + i, i % Right::PERIOD);
     };

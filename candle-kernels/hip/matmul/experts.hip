@@ -54,6 +54,10 @@ template <Experts FORM, class T> DEVICE void experts(const GroupedMatmulArgs &ar
       };
       return LineStager<T, COLUMNS, ALIGNED>(line, 1, depth);
     };
-    grouped_gemm<T, ROWS, COLUMNS, ALIGNED, InOrder>(args, block, weights);
+    auto rows = [&](auto input_of, u32 k, u32 depth) {
+      auto line = [&](u32 row) { return typed<T>(args.src) + input_of(row) * args.k + k; };
+      return LineStager<T, ROWS, ALIGNED>(line, 1, depth);
+    };
+    grouped_gemm<T, ROWS, COLUMNS>(args, block, rows, weights);
   }
 }

@@ -72,9 +72,10 @@ template <class F> DEVICE u32 partition_point(u32 count, F is_before) {
 }
 
 // A block takes a tile of one expert's rows and columns, and one split of the depth.
-// `weights(row, count, k, depth)` gives the stager for `count` rows of weights, from depth k.
-template <class T, u32 ROWS, u32 COLUMNS, bool ALIGNED, class Order, class F>
-DEVICE void grouped_gemm(const GroupedMatmulArgs &args, u64 block, F weights) {
+// `weights(row, count, k, depth)` gives the stager for `count` rows of weights, from depth k, and
+// `rows(input_of, k, depth)` that for the inputs whose numbers `input_of(row)` gives.
+template <class T, u32 ROWS, u32 COLUMNS, class Rows, class Weights>
+DEVICE void grouped_gemm(const GroupedMatmulArgs &args, u64 block, Rows rows, Weights weights) {
   const Routing &routing = args.routing;
   u32 tile = divmod(block, args.row_tiles),
       first_column = divmod(block, args.column_tiles) * COLUMNS;
@@ -97,7 +98,6 @@ DEVICE void grouped_gemm(const GroupedMatmulArgs &args, u64 block, F weights) {
     u32 rank = least(first + row, end - 1);
     return Slot(routing, routing.experts ? typed<u32>(routing.order)[rank] : rank);
   };
-  auto line = [&](u32 row) { return typed<T>(args.src) + u64(slot_at(row).input) * args.k + k; };
   using Product = BlockGemm<T, ROWS, COLUMNS>;
   SHARED union {
     typename Product::Shared product;
@@ -108,7 +108,7 @@ DEVICE void grouped_gemm(const GroupedMatmulArgs &args, u64 block, F weights) {
     } result;
   } shared;
   Product product;
-  product.run(shared.product, LineStager<T, ROWS, ALIGNED, Order>(line, 1, depth),
+  product.run(shared.product, rows([&](u32 row) { return u64(slot_at(row).input); }, k, depth),
               weights(expert * args.n + first_column, columns, k, depth),
               (depth + SLICE<T> - 1) / SLICE<T>);
 

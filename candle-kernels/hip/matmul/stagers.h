@@ -11,35 +11,70 @@ template <class P> DEVICE P zero_unless(bool is_wanted, P vector) {
   return vector;
 }
 
-// How a `LineStager` goes through the depth.
-struct InOrder {
-  // Past it. If not, the other operand must be zero there.
-  static constexpr bool PLACES_ZEROS = true;
-  // Which vector of the depth is number `vector` of a slice.
-  static DEVICE u32 depth_vector(u32 slice, u32 vector) { return slice * SLICE_VECTORS + vector; }
+// How a block's threads share a slice of LINES lines, when each takes whole vectors.
+template <u32 LINES> struct LineShares {
+  static constexpr u32 STEP = BLOCK / SLICE_VECTORS, COUNT = (LINES + STEP - 1) / STEP;
+
+  static DEVICE u32 line(u32 i) { return least(thread_index() / SLICE_VECTORS + i * STEP, LINES - 1); }
+  static DEVICE u32 vector() { return thread_index() % SLICE_VECTORS; }
+
+  template <class T, class F> static DEVICE void place_each(Slice<T, LINES> &to, F own) {
+    u32 first = thread_index() / SLICE_VECTORS;
+    UNROLL
+    for (u32 i = 0; i < COUNT; i++)
+      if (DepthVector<T> value = own(i); LINES % STEP == 0 || first + i * STEP < LINES)
+        to.at(first, vector(), i * STEP) = value;
+  }
+};
+
+// Stages lines that an earlier launch has laid out in whole slices, `slice_stride` vectors apart.
+// `start(line)` is a line's first vector. Past the depth it is not zero.
+template <class T, u32 LINES> struct SliceStager : LineShares<LINES> {
+  using Shares = LineShares<LINES>;
+  static constexpr u32 PERIOD = 1;
+  const DepthVector<T> *lines[Shares::COUNT];
+  u64 slice_stride;
+  u32 last_slice;
+  DepthVector<T> held[Shares::COUNT];
+
+  template <class F>
+  DEVICE SliceStager(F start, u64 slice_stride, u32 slices)
+      : slice_stride(slice_stride), last_slice(slices - 1) {
+    UNROLL
+    for (u32 i = 0; i < Shares::COUNT; i++)
+      lines[i] = start(Shares::line(i)) + Shares::vector();
+  }
+
+  DEVICE void fetch(u32 slice) {
+    UNROLL
+    for (u32 i = 0; i < Shares::COUNT; i++)
+      held[i] = lines[i][least(slice, last_slice) * slice_stride];
+  }
+
+  DEVICE void place(Slice<T, LINES> &to, u32, u32) const {
+    Shares::place_each(to, [&](u32 i) { return held[i]; });
+  }
 };
 
 // Stages LINES rows or columns, a vector of the depth at a time. `start(line)` is a line's first
 // element. If ALIGNED, lines are contiguous and made of whole, aligned vectors, and two slices are
 // fetched together, as they fill a cache line.
-template <class T, u32 LINES, bool ALIGNED, class Order = InOrder> struct LineStager {
-  static constexpr u32 PERIOD = ALIGNED ? 2 : 1, N = VECTOR_SIZE<T>, STEP = BLOCK / SLICE_VECTORS;
-  static constexpr u32 COUNT = (LINES + STEP - 1) / STEP;
+template <class T, u32 LINES, bool ALIGNED> struct LineStager : LineShares<LINES> {
+  using Shares = LineShares<LINES>;
+  static constexpr u32 PERIOD = ALIGNED ? 2 : 1, N = VECTOR_SIZE<T>, COUNT = Shares::COUNT;
   const T *lines[COUNT];
   u64 depth_stride;
   u32 depth;
   DepthVector<T> held[PERIOD][COUNT];
 
-  static DEVICE u32 line(u32 i) { return thread_index() / SLICE_VECTORS + i * STEP; }
-  static DEVICE u32 vector() { return thread_index() % SLICE_VECTORS; }
-  static DEVICE u32 offset(u32 slice) { return Order::depth_vector(slice, vector()) * N; }
+  static DEVICE u32 offset(u32 slice) { return slice * SLICE<T> + Shares::vector() * N; }
 
   template <class F>
   DEVICE LineStager(F start, u64 depth_stride, u32 depth)
       : depth_stride(depth_stride), depth(depth) {
     UNROLL
     for (u32 i = 0; i < COUNT; i++)
-      lines[i] = start(least(line(i), LINES - 1));
+      lines[i] = start(Shares::line(i));
   }
 
   DEVICE void fetch(u32 slice) {
@@ -57,15 +92,9 @@ template <class T, u32 LINES, bool ALIGNED, class Order = InOrder> struct LineSt
   }
 
   DEVICE void place(Slice<T, LINES> &to, u32 slice, u32 held_at) const {
-    UNROLL
-    for (u32 i = 0; i < COUNT; i++)
-    {
-      DepthVector<T> own = held[held_at][i];
-      if constexpr (ALIGNED && Order::PLACES_ZEROS)
-        own = zero_unless(offset(slice) < depth, own);
-      if (LINES % STEP == 0 || line(i) < LINES)
-        to.at(line(0), vector(), i * STEP) = own;
-    }
+    Shares::place_each(to, [&](u32 i) {
+      return ALIGNED ? zero_unless(offset(slice) < depth, held[held_at][i]) : held[held_at][i];
+    });
   }
 };
 

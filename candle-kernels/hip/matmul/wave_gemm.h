@@ -49,15 +49,18 @@ template <class T, u32 DOWN, u32 ACROSS> struct WaveGemm {
     UNROLL
     for (u32 j = 0; j < ACROSS; j++)
       rights[j] = read<false>(right_at, j, step);
+    // Left to itself, AMD's compiler reads so far ahead that it spills. Plain arithmetic has enough
+    // to do with each operand, and reads none ahead.
+    constexpr u32 AHEAD = has_matrix_cores<T>;
+    typename Step::Left lefts[DOWN];
     UNROLL
-    for (u32 i = 0; i < DOWN; i++) {
-      // Plain arithmetic has much to do with each, and no registers to read further ahead.
-      if (!has_matrix_cores<T> && i % 2 == 0)
-        keep_order();
-      auto left = read<true>(left_at, i, step);
+    for (u32 i = 0; i < DOWN + AHEAD; i++) {
+      if (i < DOWN)
+        lefts[i] = read<true>(left_at, i, step);
       UNROLL
-      for (u32 j = 0; j < ACROSS; j++)
-        Step::multiply_add(sums[i][j], left, rights[j]);
+      for (u32 j = 0; j < ACROSS && i >= AHEAD; j++)
+        Step::multiply_add(sums[i - AHEAD][j], lefts[i - AHEAD], rights[j]);
+      keep_order();
     }
   }
 
@@ -80,26 +83,35 @@ template <class T, u32 DOWN, u32 ACROSS> struct WaveGemm {
     finish_here();
   }
 
-  struct Operands {
-    typename Step::Left lefts[DOWN];
-    typename Step::Right rights[ACROSS];
-  };
-
-  template <class L, class R> static DEVICE Operands read_step(L left_at, R right_at, u32 step) {
-    Operands operands;
-    UNROLL
-    for (u32 j = 0; j < ACROSS; j++)
-      operands.rights[j] = read<false>(right_at, j, step);
-    UNROLL
-    for (u32 i = 0; i < DOWN; i++)
-      operands.lefts[i] = read<true>(left_at, i, step);
-    return operands;
-  }
-
-  DEVICE void multiply(const Operands &operands) {
-    UNROLL
-    for (u32 i = 0; i < DOWN * ACROSS; i++)
-      Step::multiply_add(sums[i / ACROSS][i % ACROSS], operands.lefts[i / ACROSS],
-                         operands.rights[i % ACROSS]);
+  // It calls `staging` once the slice has been read. Where its barrier lets loads pass, the last
+  // products follow it, and hide it.
+  template <class L, class R, class F> DEVICE void multiply_slice_around(L left_at, R right_at, F staging) {
+    if constexpr (has_matrix_cores<T> && !BARRIER_WAITS_FOR_LOADS) {
+      constexpr u32 LAST = STEPS - 1, EARLY = STEPS == 1 ? DOWN / 2 : 0;
+      UNROLL
+      for (u32 step = 0; step < LAST; step++)
+        multiply_step(left_at, right_at, step);
+      typename Step::Right rights[ACROSS];
+      typename Step::Left lefts[DOWN];
+      auto multiply_rows = [&](u32 first, u32 end) {
+        UNROLL
+        for (u32 i = first * ACROSS; i < end * ACROSS; i++)
+          Step::multiply_add(sums[i / ACROSS][i % ACROSS], lefts[i / ACROSS], rights[i % ACROSS]);
+      };
+      UNROLL
+      for (u32 j = 0; j < ACROSS; j++)
+        rights[j] = read<false>(right_at, j, LAST);
+      UNROLL
+      for (u32 i = 0; i < DOWN; i++)
+        lefts[i] = read<true>(left_at, i, LAST);
+      multiply_rows(0, EARLY);
+      keep_order();
+      staging();
+      multiply_rows(EARLY, DOWN);
+      finish_here();
+    } else {
+      multiply_slice(left_at, right_at, [] {});
+      staging();
+    }
   }
 };

@@ -20,16 +20,10 @@ template <class U, u32 LINES> struct WeightStager {
   static DEVICE u32 line(u32 i) { return thread_index() / 2 + i * STEP; }
   static DEVICE u32 side() { return thread_index() % 2; }
 
-  // This is also the order of the activations.
-  static constexpr bool PLACES_ZEROS = false;
-  // Where a unit's runs are neighbours, they go to two slices.
+  // Where a unit's runs are neighbours, they go to two slices. The activations are in that order.
   static constexpr bool IS_CROSSED = U::SPREAD == 1 && U::RUNS == 2;
-  static DEVICE u32 run_at(u32 slice, u32 side) {
-    return IS_CROSSED ? slice / 2 * 4 + side * 2 + slice % 2 : slice * 2 + side;
-  }
-  static DEVICE u32 depth_vector(u32 slice, u32 vector) {
-    return run_at(slice, vector / 2) * 2 + vector % 2;
-  }
+  // Of the first thread.
+  static DEVICE u32 run_at(u32 slice) { return IS_CROSSED ? slice / 2 * 4 + slice % 2 : slice * 2; }
 
   DEVICE WeightStager(const Planes &planes, u32 first_row, u32 count, u32 k, u32 depth, u32 pitch)
       : planes(planes), last_unit(depth / (U::RUNS * RUN) - 1) {
@@ -53,7 +47,7 @@ template <class U, u32 LINES> struct WeightStager {
   }
 
   DEVICE void place(Slice<f16, LINES> &to, u32 slice, u32 held_at) const {
-    u32 run = run_at(held_at, 0), unit = U::unit_of(run);
+    u32 run = run_at(held_at), unit = U::unit_of(run);
     u32 own = (slice - held_at) / U::RUNS * 2 + unit + side();
     f32 gain = own <= last_unit ? planes.gain : 0;
     UNROLL
@@ -71,7 +65,13 @@ DEVICE void qgemm(const GroupedMatmulArgs &args, u64 block) {
   auto weights = [&](u32 first_row, u32 count, u32 k, u32 depth) {
     return Stager(args.planes, first_row, count, k, depth, args.k);
   };
-  grouped_gemm<f16, ROWS, COLUMNS, true, Stager>(args, block, weights);
+  auto rows = [&](auto input_of, u32 k, u32) {
+    const SlicedRows &layout = args.sliced;
+    auto *first = typed<DepthVector<f16>>(args.src) + k / SLICE<f16> * layout.slice_stride;
+    auto line = [&](u32 row) { return first + input_of(row) * layout.row_stride; };
+    return SliceStager<f16, ROWS>(line, layout.slice_stride, layout.slices - k / SLICE<f16>);
+  };
+  grouped_gemm<f16, ROWS, COLUMNS>(args, block, rows, weights);
 }
 
 template <Quantized FORMAT, class>

@@ -27,6 +27,13 @@ template <class T> DEVICE void quantize_to_q8(const QuantizeArgs &args, u64 bloc
   typed<Q8Factors>(args.scales)[run] = x.factors;
 }
 
+DEVICE u64 sliced(const SlicedRows &layout, u64 row, u32 at) {
+  u32 run = at / RUN;
+  run = layout.crossed && (run + 1 & 2) ? run ^ 3 : run;
+  return (run / 2 * layout.slice_stride + row * layout.row_stride) * VECTOR_SIZE<f16> +
+         run % 2 * RUN + at % RUN;
+}
+
 // A block takes a row. There are few blocks, so a thread waits for many loads at once, and keeps
 // the first of them for the second pass.
 template <class T, bool INTERLEAVED>
@@ -61,9 +68,9 @@ DEVICE void quantize_to_f16(const QuantizeArgs &args, u64 row) {
     UNROLL
     for (u32 i = 0; i < HELD; i++) {
       u32 at = place(start, i);
-      u64 to = INTERLEAVED ? F16Row::interleaved(row, args.rows, at) : row * args.length + at;
-      if (at < args.length)
-        scaled.of(part[i]).store(typed<f16>(args.dst) + to);
+      u64 to = INTERLEAVED ? F16Row::interleaved(row, args.rows, at) : sliced(args.sliced, row, at);
+      if (at < (INTERLEAVED ? args.length : args.sliced.slices * 2 * RUN))
+        (at < args.length ? scaled.of(part[i]) : Vector<f16, N>{}).store(typed<f16>(args.dst) + to);
     }
   }
   if (thread_index() == 0)

@@ -71,8 +71,10 @@ shared! {
 
     struct ImplicitConvArgs {
         src: Address,
-        /// As (phase, output channel, depth), with `weight_pitch` elements in a row.
+        /// An even number of slices, padded with zeros. Its strides count vectors, along the phases,
+        /// the slices and the output channels.
         weights: Address,
+        weight_strides: [u32; 3],
         src_strides: [u32; 4],
         height: ConvWindow,
         width: ConvWindow,
@@ -80,7 +82,7 @@ shared! {
         /// Channels per group.
         in_channels: u32,
         out_channels: u32,
-        weight_pitch: u32,
+        weight_slices: u32,
         /// Over all the images.
         strip_pixels: u32,
         /// What one tap's input channels take of the depth.

@@ -1,6 +1,6 @@
 //! GEMV and GEMM, with float or quantized weights: batched, grouped by expert, or with an epilogue.
 
-use super::{Address, Expr, FastDivmod, FastDivmod64, Ids, Planes};
+use super::{Address, Expr, FastDivmod, FastDivmod64, Ids, Planes, SlicedRows};
 
 shared! {
     /// Output columns that a group of threads takes in `gemv_dot`.
@@ -71,6 +71,8 @@ shared! {
         src: Address,
         /// What `QuantizeArgs::scales` holds, or null.
         scales: Address,
+        /// How `src` lies, for tiles of quantized weights.
+        sliced: SlicedRows,
         planes: Planes,
         routing: Routing,
         m: u32,

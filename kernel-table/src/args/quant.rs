@@ -24,5 +24,16 @@ shared! {
         dst_type: u32,
     }
 
-    struct QuantizeArgs { dst: Address, scales: Address, src: Address, rows: u64, length: u32, }
+    /// Rows of f16 as an even number of slices of 32, padded with zeros. Strides count vectors. If
+    /// they are `crossed`, the second run of 16 in each two slices changes places with the third.
+    struct SlicedRows { slice_stride: u64, row_stride: u64, slices: u32, crossed: u32, }
+
+    struct QuantizeArgs {
+        dst: Address,
+        scales: Address,
+        src: Address,
+        rows: u64,
+        length: u32,
+        sliced: SlicedRows,
+    }
 }

@@ -18,6 +18,7 @@ const TILED: &[&str] = &[
     "experts_tall",
     "experts_unaligned",
 ];
+const CONV: &[&str] = &["conv_gather_", "conv_halo_", "conv_pointwise_"];
 const QGEMM: &[&str] = &["qgemm_"];
 const ATTENTION: &[&str] = &["attn_prefill_", "attn_masked_", "attn_split_kv_"];
 const WMMA: &[&str] = &["gfx11", "gfx120"];
@@ -38,6 +39,8 @@ const RULES: &[Rule] = &[
     Rule { families: TILED, dtypes: &["_f16", "_f32"], targets: CDNA, instructions: &["v_mfma_"] },
     Rule { families: TILED, dtypes: &["_bf16", "_f64"], targets: SINCE_CDNA2, instructions: &["v_mfma_"] },
     Rule { families: TILED, dtypes: &["_f16"], targets: &["gfx906", "gfx103"], instructions: HALF_DOT },
+    Rule { families: CONV, dtypes: &["_f16", "_bf16"], targets: WMMA, instructions: &["v_wmma_"] },
+    Rule { families: CONV, dtypes: &["_f16", "_bf16", "_f32"], targets: SINCE_CDNA2, instructions: &["v_mfma_"] },
     Rule { families: QGEMM, dtypes: &[""], targets: WMMA, instructions: &["v_wmma_"] },
     Rule { families: QGEMM, dtypes: &[""], targets: CDNA, instructions: &["v_mfma_"] },
     Rule { families: QGEMM, dtypes: &[""], targets: &["gfx906", "gfx103"], instructions: HALF_DOT },

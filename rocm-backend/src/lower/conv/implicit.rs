@@ -174,6 +174,7 @@ impl Launcher<'_> {
             (convolution.windows(), convolution.group_channels());
         let divisor = |value: usize| FastDivmod::new(value as u32);
         let (depth, phases) = (strips.depth(convolution), strips.phase_count());
+        let (vectors, slice) = (depth / src.dtype.vector_size(), SLICE_VECTORS as usize);
         let channel_tiles = outputs.div_ceil(TILE_CHANNELS[tile]);
         let [reach, halo_width] = strips.halo.unwrap_or_default();
         let mut args = ImplicitConvArgs {
@@ -185,7 +186,8 @@ impl Launcher<'_> {
             transposed: conv.transposed.into(),
             in_channels: inputs as u32,
             out_channels: outputs as u32,
-            weight_pitch: depth as u32,
+            weight_strides: narrow(&[0, slice, vectors]),
+            weight_slices: (vectors / slice) as u32,
             strip_pixels: strips.strip_pixels() as u32,
             channel_vectors: divisor(strips.channel_vectors),
             channel_tiles: divisor(channel_tiles),
@@ -214,10 +216,11 @@ impl Launcher<'_> {
         if !strips.suits_weights(convolution) {
             let ordered = self.scratch(src.dtype, &[phases, dst.dims[1], depth])?;
             args.weights = ordered.address();
+            args.weight_strides = narrow(&[dst.dims[1] * vectors, dst.dims[1] * slice, slice]);
             let reordering = ConvWeightsArgs {
                 src: convolution.weights.address(),
                 strides: narrow(&convolution.weight_strides()),
-                row_vectors: divisor(depth / src.dtype.vector_size()),
+                row_vectors: divisor(vectors),
                 out_channels: divisor(outputs),
                 groups: divisor(conv.groups),
                 conv: args,
@@ -228,7 +231,7 @@ impl Launcher<'_> {
         let blocks = conv.groups * strips.tiles() * phases * channel_tiles;
         // A halo's kernel keeps that, and two slices of weights.
         let lines = strips.halo.map_or(0, |_| CONV_HALO_PIXELS as usize + 2 * TILE_CHANNELS[tile]);
-        let shared_bytes = lines * SLICE_VECTORS as usize * size_of::<u128>();
+        let shared_bytes = lines * slice * size_of::<u128>();
         self.launch_sharing(&kernel, blocks, BLOCK as usize, shared_bytes, &args)
     }
 }

@@ -101,7 +101,8 @@ fn im2col_cost(convolution: &Convolution, costs: &Costs) -> f64 {
     let patch_accesses = match conv.transposed {
         true => 2. * src.dtype.accumulator().size() as f64 / src.dtype.size() as f64,
         false if convolution.is_pointwise() && !is_joined => 0.,
-        false => 2.,
+        // The GEMM's products hide most of its reads.
+        false => 1.25,
     };
     let has_last_pass = is_joined || convolution.epilogue.is_some();
     let pass_if = |elements: f64| if elements > 0. { costs.pass(elements) } else { 0. };

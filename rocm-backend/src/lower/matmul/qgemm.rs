@@ -4,9 +4,9 @@ use super::problem::MatmulProblem;
 use super::routed::Routed;
 use super::tiling::{Tiling, Work};
 use crate::error::Result;
-use crate::ir::{DType, Reduction, Size};
+use crate::ir::{DType, QuantType, Reduction, Size};
 use crate::lower::launcher::{Launcher, View};
-use candle_kernels::hip::args::{FastDivmod64, GroupedMatmulArgs, BLOCK};
+use candle_kernels::hip::args::{FastDivmod64, GroupedMatmulArgs, QuantizeArgs, SlicedRows, BLOCK, SLICE_VECTORS};
 use candle_kernels::hip::table::{self, Experts, Quantize};
 
 const QUANTIZED_SHAPES: [[usize; 2]; 4] = [[32, 128], [64, 128], [128, 128], [128, 256]];
@@ -43,7 +43,7 @@ impl Launcher<'_> {
                     2 => table::QGEMM_128X128,
                     _ => table::QGEMM_128X256,
                 };
-                (args.src, args.scales) = self.convert_activations(Quantize::F16, routed.src, k)?;
+                self.slice_activations(quant, routed.src, experts.is_some(), &mut args)?;
                 self.kernel(family, quant.kernel(), DType::U8)?
             }
             None => {
@@ -78,6 +78,38 @@ impl Launcher<'_> {
         partial.map_or(Ok(()), |partial| {
             self.reduce(Reduction::Sum, &partial, &dst.clone().repeated(0, 1))
         })
+    }
+
+    /// Points `args` at the rows as f16. Those that a tile takes together lie together in each slice,
+    /// unless experts `gather` them.
+    fn slice_activations(
+        &mut self,
+        quant: QuantType,
+        src: &View,
+        gathers: bool,
+        args: &mut GroupedMatmulArgs,
+    ) -> Result<()> {
+        let (k, vectors) = (args.k as usize, SLICE_VECTORS as usize);
+        let (rows, slice) = (src.count() / k, vectors * DType::F16.vector_size());
+        let slices = k.div_ceil(slice).next_multiple_of(2);
+        let [slice_stride, row_stride] = if gathers { [1, slices] } else { [rows, 1] };
+        args.sliced = SlicedRows {
+            slice_stride: (slice_stride * vectors) as u64,
+            row_stride: (row_stride * vectors) as u64,
+            slices: slices as u32,
+            crossed: (quant.block_weights() == slice && quant.unit_weights() == slice).into(),
+        };
+        args.src = self.scratch(DType::F16, &[rows, slices, slice])?.address();
+        args.scales = self.scratch(DType::F32, &[rows])?.address();
+        let conversion = QuantizeArgs {
+            dst: args.src,
+            scales: args.scales,
+            src: src.address(),
+            rows: rows as u64,
+            length: args.k,
+            sliced: args.sliced,
+        };
+        self.quantize(Quantize::F16Sliced, src.dtype, &conversion)
     }
 
     /// Points `args` at the slots in order of expert and at where each expert's start.

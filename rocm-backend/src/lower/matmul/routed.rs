@@ -126,6 +126,7 @@ impl Launcher<'_> {
             src: src.address(),
             rows: (count / k) as u64,
             length: k as u32,
+            ..QuantizeArgs::default()
         })
     }
 
