@@ -25,6 +25,9 @@ pub struct Args {
     /// Print a trip of each main loop of the matmul and attention kernels
     #[arg(long)]
     loops: bool,
+    /// End with the tightest budgets that hold, as rows for xtask/src/kernels/budgets.rs
+    #[arg(long)]
+    budgets: bool,
     /// List each kernel whose name contains this, instead of each file's worst figures
     filter: Option<String>,
 }
@@ -32,7 +35,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let rocm = args.release.ensure()?;
     let folder = compile(&rocm, &args.arch)?;
-    let mut problems = Vec::new();
+    let (mut problems, mut tightest) = (Vec::new(), budgets::Tightest::default());
     for target in &args.arch {
         let mut files: Vec<PathBuf> = folder
             .read_dir()?
@@ -65,6 +68,7 @@ pub fn run(args: Args) -> Result<()> {
                 print_row(&name, target, &kernels);
             }
             for (kernel, trips) in &kernels {
+                tightest.add(target, kernel, trips);
                 let mut found = rules::problems(target, kernel);
                 if args.release.major != Some(7) {
                     found.extend(budgets::problems(target, kernel, trips));
@@ -76,6 +80,9 @@ pub fn run(args: Args) -> Result<()> {
                 );
             }
         }
+    }
+    if args.budgets {
+        print!("\n{}", tightest.rows());
     }
     ensure!(problems.is_empty(), "\n{}", problems.join("\n"));
     Ok(())
