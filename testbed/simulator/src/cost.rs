@@ -33,5 +33,7 @@ fn append(path: &str, record: &Record) -> io::Result<()> {
 }
 
 extern "C" fn print() {
-    eprint!("{}", lock(&REPORT).to_string().as_str());
+    // In one write, so that other processes' output does not cut into it.
+    let report = lock(&REPORT).to_string();
+    eprint!("{report}");
 }

@@ -12,7 +12,7 @@ use std::array;
 #[repr(C)]
 pub struct KernelDescriptor {
     _segment_sizes: [u32; 2],
-    pub(super) argument_bytes: u32,
+    argument_bytes: u32,
     _unused: u32,
     entry_offset: i64,
     _reserved: [u32; 6],
@@ -45,6 +45,15 @@ impl KernelDescriptor {
             32
         } else {
             64
+        }
+    }
+
+    pub(super) fn most_argument_bytes(&self) -> u64 {
+        const HIPS_LIMIT: u64 = 4096;
+        match self.argument_bytes {
+            // Not stated, as in rocBLAS's assembly.
+            0 => HIPS_LIMIT,
+            bytes => bytes.into(),
         }
     }
 

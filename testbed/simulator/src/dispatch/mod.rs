@@ -158,7 +158,7 @@ impl<'a> Dispatch<'a> {
                 cu_mode: self.descriptor.has_cu_mode(),
             },
             workgroups: self.count(),
-            arguments: arguments..arguments + u64::from(self.descriptor.argument_bytes),
+            arguments: arguments..arguments + self.descriptor.most_argument_bytes(),
         };
         let (counts, sites) = launch.measure(*CORES, |positions, recorder| {
             self.on_a_unit(|unit| {

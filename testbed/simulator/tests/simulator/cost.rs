@@ -158,22 +158,24 @@ fn units_share_l2_until_it_overflows() {
 
 #[test]
 fn only_loads_that_wait_for_each_other_are_more_round_trips() {
-    let [chase, batch, near, far] = counted(|module| {
+    let [chase, relay, batch, near, far] = counted(|module| {
         let next = Buffer::new(&Vec::from_iter(0..256u32));
         one_wave(module, "chase", &[next.address, 5]);
+        module.run("relay", 1, 2 * wave_size(), &[next.address, lanes() as u64]);
         one_wave(module, "two_of_four", &[next.address]);
         for index in [7, 8] {
             one_wave(module, "far_argument", &[index; 32]);
         }
     });
-    let latency = |counts: Counts| {
+    let latency = |counts: &Counts| {
         [Waits, Drains, OutstandingBytes, RoundTrips, ArgumentTrips].map(|count| counts[count])
     };
     let row = 4 * lanes();
-    assert_eq!(latency(chase), [5, 5, 5 * row, 1 + 5, 1]);
-    assert_eq!(latency(batch), [2, 1, (4 + 2) * row, 1 + 1, 1]);
-    assert_eq!(latency(near), [0, 0, 0, 1, 1]);
-    assert_eq!(latency(far), [0, 0, 0, 2, 2]);
+    assert_eq!(latency(&chase), [5, 5, 5 * row, 1 + 5, 1]);
+    assert_eq!(latency(&relay), latency(&chase));
+    assert_eq!(latency(&batch), [2, 1, (4 + 2) * row, 1 + 1, 1]);
+    assert_eq!(latency(&near), [0, 0, 0, 1, 1]);
+    assert_eq!(latency(&far), [0, 0, 0, 2, 2]);
 }
 
 #[test]

@@ -37,6 +37,18 @@ KERNEL chase(const u32 *next, u64 steps) {
   }
 }
 
+// The first wave follows three links, and after a barrier the second follows two.
+KERNEL relay(const u32 *next, u64 lanes) {
+  u32 at = thread(), wave = __builtin_amdgcn_readfirstlane(at >= u32(lanes));
+  for (u32 turn = 0; turn < 2; turn++) {
+    for (u32 step = 0; wave == turn && step < 3 - turn; step++) {
+      at = next[at];
+      KEEP(at);
+    }
+    __builtin_amdgcn_s_barrier();
+  }
+}
+
 KERNEL two_of_four(const u32 *in) {
   const u32 *own = in + thread();
   u32 a = own[0], b = own[64];
