@@ -109,16 +109,18 @@ template <Convolve FORM, class T> DEVICE void convolve(const ConvolveArgs &args,
   }
 }
 
-// A thread writes one row of taps for a few neighbouring pixels, in a few planes. The pitch is padded
-// to suit.
+// A thread writes one row of taps for a few neighbouring pixels, in a few planes. The pitch is
+// padded to suit.
 template <Im2col, class T> DEVICE void im2col(const Im2colArgs &args, u64 block) {
-  constexpr u32 N = least(CONV_PIXELS_PER_THREAD, VECTOR_SIZE<T>), PLANES = IM2COL_PLANES_PER_THREAD;
+  constexpr u32 N = least(CONV_PIXELS_PER_THREAD, VECTOR_SIZE<T>),
+                PLANES = IM2COL_PLANES_PER_THREAD;
   const ConvWindow &height = args.height, &width = args.width;
   u64 batch = global_thread(block);
   if (batch >= args.count)
     return;
   u32 pixel = divmod(batch, args.pixel_sets) * N, tap_row = divmod(batch, args.tap_rows);
-  u32 first = divmod(batch, args.channel_sets) * PLANES, count = least(PLANES, args.channels - first);
+  u32 first = divmod(batch, args.channel_sets) * PLANES,
+      count = least(PLANES, args.channels - first);
   u64 plane_pitch = u64(height.taps * width.taps) * args.pitch;
   T *patches = typed<T>(args.patches) + batch * args.patch_stride + first * plane_pitch +
                u64(tap_row * width.taps) * args.pitch + pixel;

@@ -37,7 +37,8 @@ template <class T, u32 ROWS> struct GatherStager {
     UNROLL
     for (u32 v = 0; v < SLICE_VECTORS; v++) {
       auto vector = DepthVector<T>::of([&](u32 i) { return bit_cast<T>(held[v][i]); });
-      to.at(thread_index(), v, 0) = zero_unless(is_inside[v], tile.real_channels(placed_channel, vector));
+      to.at(thread_index(), v, 0) =
+          zero_unless(is_inside[v], tile.real_channels(placed_channel, vector));
       placed_channel = placed_channel + N < tile.args.in_channels ? placed_channel + N : 0;
     }
   }

@@ -1,5 +1,6 @@
-// Convolution of stride 1 as an implicit GEMM. A slice of the channels of a tile's pixels, and of the
-// halo around them, goes to shared memory once, and serves all the taps. It has no CUDA counterpart.
+// Convolution of stride 1 as an implicit GEMM. A slice of the channels of a tile's pixels, and of
+// the halo around them, goes to shared memory once, and serves all the taps. It has no CUDA
+// counterpart.
 
 #define WAVES_PER_SIMD 2
 #include "conv/implicit_tile.h"
@@ -22,7 +23,9 @@ template <class T, u32 ROWS> struct HaloStager {
   bool is_inside = false;
   Vector<T, 2> held[SLICE<T>] = {};
 
-  DEVICE u32 row_of(Pixel pixel) const { return pixel.image * tile.args.halo_rows.value + pixel.row; }
+  DEVICE u32 row_of(Pixel pixel) const {
+    return pixel.image * tile.args.halo_rows.value + pixel.row;
+  }
 
   // Where the pixel's first tap reads.
   DEVICE u32 place_of(Pixel pixel) const {
@@ -34,7 +37,8 @@ template <class T, u32 ROWS> struct HaloStager {
     const ImplicitConvArgs &args = tile.args;
     u32 image = 2 * thread_index(), column = first_column + divmod(image, args.halo_width);
     image += first_row;
-    u32 last = row_of(tile.pixel(CONV_TILE_PIXELS - 1)) + args.halo_rows.value - args.strip_rows.value;
+    u32 last =
+        row_of(tile.pixel(CONV_TILE_PIXELS - 1)) + args.halo_rows.value - args.strip_rows.value;
     is_inside = image <= last;
     u32 row = divmod(image, args.halo_rows) + tile.phases.down.first_input;
     is_inside &= (row < args.height.input) & (column < args.width.input);
@@ -140,7 +144,8 @@ template <class T, u32 ROWS> DEVICE void multiply_with_halo(const ImplicitTile<T
   tile.store(tiles, shared.result);
 }
 
-template <ConvHalo CHANNELS, class T> DEVICE void conv_halo(const ImplicitConvArgs &args, u32 block) {
+template <ConvHalo CHANNELS, class T>
+DEVICE void conv_halo(const ImplicitConvArgs &args, u32 block) {
   constexpr u32 COUNT = CHANNELS == ConvHalo::Channels80 ? 80 : 32 << u32(CHANNELS);
   for_each_tile<T, COUNT>(args, block, [](auto tile) { multiply_with_halo(tile); });
 }

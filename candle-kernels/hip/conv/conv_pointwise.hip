@@ -10,7 +10,8 @@ DEVICE void conv_pointwise(const ImplicitConvArgs &args, u32 block) {
   for_each_tile<T, 32 << u32(CHANNELS)>(args, block, [&](auto tile) {
     auto start = [&](u32 line) {
       Pixel pixel = tile.pixel(least(line, args.strip_pixels - tile.first_pixel - Stager::N));
-      return tile.group_input() + tile.input_bytes(pixel.image, pixel.row, pixel.column) / sizeof(T);
+      return tile.group_input() +
+             tile.input_bytes(pixel.image, pixel.row, pixel.column) / sizeof(T);
     };
     implicit_gemm(tile, Stager(start, args.src_strides[1], args.in_channels));
   });

@@ -4,7 +4,8 @@
 #include "prelude/vector.h"
 
 // A thread writes a vector of input channels, for one phase, output channel and tap.
-template <ConvWeights ORDER, class T> DEVICE void conv_weights(const ConvWeightsArgs &args, u32 block) {
+template <ConvWeights ORDER, class T>
+DEVICE void conv_weights(const ConvWeightsArgs &args, u32 block) {
   constexpr u32 N = VECTOR_SIZE<T>;
   const ImplicitConvArgs &conv = args.conv;
   u32 index = block * BLOCK + thread_index();

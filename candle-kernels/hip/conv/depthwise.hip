@@ -31,7 +31,8 @@ struct DepthwiseTile {
     ROLLED
     for (u32 i = thread_index(); i < args.planes * args.taps.value; i += BLOCK) {
       u32 plane = i, tap = divmod(plane, args.taps), image;
-      weights()[i] = widen(typed<T>(args.weights)[channel_of(plane, image) * args.taps.value + tap]);
+      weights()[i] =
+          widen(typed<T>(args.weights)[channel_of(plane, image) * args.taps.value + tap]);
     }
     ROLLED
     for (u32 i = thread_index(); i < args.staged_strips_in_all; i += BLOCK) {

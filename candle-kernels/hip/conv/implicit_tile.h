@@ -36,7 +36,8 @@ template <class T, u32 TILE_ROWS> struct ImplicitTile {
 
   DEVICE auto weights() const {
     auto start = [&](u32 row) {
-      return weights_at<DepthVector<T>>(args, phases.index, first_output() + least(row, channels() - 1));
+      return weights_at<DepthVector<T>>(args, phases.index,
+                                        first_output() + least(row, channels() - 1));
     };
     return SliceStager<T, ROWS>(start, args.weight_strides[1], args.weight_slices);
   }
@@ -82,7 +83,8 @@ template <class T, u32 TILE_ROWS> struct ImplicitTile {
       UNROLL
       for (u32 s = 0; s < MAX_CONV_CHANNEL_STEPS; s++)
         if (s < output.channel_step_count)
-          shared.terms[s][thread_index()] = terms_of(output.channel_steps[s], channel(thread_index()));
+          shared.terms[s][thread_index()] =
+              terms_of(output.channel_steps[s], channel(thread_index()));
     }
 
     // Of the thread's pixels in channel 0 of the result, and of the other operand.

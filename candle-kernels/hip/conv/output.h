@@ -29,8 +29,8 @@ template <Unary OP, class T, u32 N> DEVICE void activate(Values<N> &x) {
   update(x, [&](u32 i) { return of_number<OP, T>(x[i], 0); });
 }
 
-// Each RUN values are of one channel, whose terms `terms(step, run)` gives. `other(i)` is an element
-// of the other operand. The results are still to be rounded.
+// Each RUN values are of one channel, whose terms `terms(step, run)` gives. `other(i)` is an
+// element of the other operand. The results are still to be rounded.
 template <class T, u32 RUN, u32 N, class Terms, class Other>
 DEVICE Values<N> run_epilogue(const ConvOutput &output, Values<N> x, Terms terms, Other other) {
   ROLLED

@@ -3,8 +3,8 @@
 
 #include "prelude/index.h"
 
-// Along one axis. Position p of the phase takes input `p * stride + first_input + i * dilation` with
-// the weights of `tap(i)`. Padding wraps around to a value that is out of range.
+// Along one axis. Position p of the phase takes input `p * stride + first_input + i * dilation`
+// with the weights of `tap(i)`. Padding wraps around to a value that is out of range.
 struct Phase {
   u32 taps, first_tap, tap_step, stride, first_input, first_output, output_step;
 
@@ -40,5 +40,6 @@ struct Phases {
 
 // The first vector of an output channel's weights.
 template <class V> DEVICE V *weights_at(const ImplicitConvArgs &args, u32 phase, u32 channel) {
-  return typed<V>(args.weights) + (phase * args.weight_strides[0] + channel * args.weight_strides[2]);
+  return typed<V>(args.weights) +
+         (phase * args.weight_strides[0] + channel * args.weight_strides[2]);
 }

@@ -25,7 +25,8 @@ template <u32 N> DEVICE void run_affine(const ExprStep &step, Values<N> &x) {
 }
 
 template <Unary OP, u32 N> DEVICE void run_function(const ExprStep &step, Values<N> &x) {
-  constexpr bool ROUGH_FOR_HALVES = OP == Unary::Gelu || OP == Unary::GeluErf || OP == Unary::Sigmoid || OP == Unary::Silu;
+  constexpr bool ROUGH_FOR_HALVES =
+      OP == Unary::Gelu || OP == Unary::GeluErf || OP == Unary::Sigmoid || OP == Unary::Silu;
   if (ROUGH_FOR_HALVES && DType(step.dtype) != DType::F32)
     update(x, [&](u32 i) { return of_number<OP, f16>(x[i], 0); });
   else

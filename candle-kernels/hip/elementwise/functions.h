@@ -2,11 +2,16 @@
 
 #include "prelude/types.h"
 
-// The logarithm of the tail is a minimax polynomial, which falls all the way to infinity. Up to 5.6,
-// where f32's `erf` reaches 1, the tail is off by at most a tenth of f16's rounding.
+// The logarithm of the tail is a minimax polynomial, which falls all the way to infinity. Up
+// to 5.6, where f32's `erf` reaches 1, the tail is off by at most a tenth of f16's rounding.
 DEVICE f32 rough_normcdf(f32 x) {
-  constexpr f32 TERMS[] = {5.7519859e-5f,  -9.0278739e-4f, 8.4144731e-3f, -5.3797066e-2f,
-                           -4.5860448e-1f, -1.1512009f,    -1};
+  constexpr f32 TERMS[] = {5.7519859e-5f,
+                           -9.0278739e-4f,
+                           8.4144731e-3f,
+                           -5.3797066e-2f,
+                           -4.5860448e-1f,
+                           -1.1512009f,
+                           -1};
   f32 power = -1.6007649e-6f;
   UNROLL
   for (f32 term : TERMS)

@@ -5,10 +5,9 @@
 // Two bands of waves make each wave's part more nearly square, so it reads less. In a wide tile one
 // band serves as well with four waves, and where operands are large it saves their registers.
 template <class T, u32 ROWS, u32 COLUMNS>
-constexpr u32 WAVES_DOWN =
-    COLUMNS <= 128
-        ? 1 + (2 * ROWS >= COLUMNS)
-        : 1 + (2 * ROWS >= COLUMNS && WAVE == 32 && sizeof(typename VectorTile<T>::Right) == 16);
+constexpr u32 WAVES_DOWN = COLUMNS <= 128 ? 1 + (2 * ROWS >= COLUMNS)
+                                          : 1 + (2 * ROWS >= COLUMNS && WAVE == 32 &&
+                                                 sizeof(typename VectorTile<T>::Right) == 16);
 
 template <class T, u32 ROWS, u32 COLUMNS, u32 BANDS = WAVES_DOWN<T, ROWS, COLUMNS>>
 struct BlockTile : WaveGemm<T, ROWS / TILE / BANDS, COLUMNS / TILE / (BLOCK / WAVE / BANDS)> {

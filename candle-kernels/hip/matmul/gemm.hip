@@ -47,8 +47,8 @@ DEVICE void gemm(const MatmulArgs &args, u64 block) {
       UNROLL
       for (u32 i = 0; i < Product::ROWS_AT_ONCE; i++)
         if (u32 row = first_row + i * Product::ROW_STEP; row < part.rows)
-          store_quad(typed<decltype(type)>(args.dst.data) + start + row * args.dst.row_stride, count,
-                     [&](u32 j) { return sums[i * QUAD + j]; });
+          store_quad(typed<decltype(type)>(args.dst.data) + start + row * args.dst.row_stride,
+                     count, [&](u32 j) { return sums[i * QUAD + j]; });
     };
     if (is_half<T> && args.unrounded)
       store_as(Wide<T>());

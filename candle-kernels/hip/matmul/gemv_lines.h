@@ -60,9 +60,8 @@ template <class W, u32 M, u32 PAIRS, class LineOf> struct LineDots {
     u32 at = start + (slot << lanes_shift) + lane();
     UNROLL
     for (u32 c = 0; c < LINES; c++)
-      load_if((pair < pairs) & (at < units), firsts[c] + at, [&](u32 unit) {
-        held[slot][c].load(PassingPlanes{group.weights[c % 2]}, unit);
-      });
+      load_if((pair < pairs) & (at < units), firsts[c] + at,
+              [&](u32 unit) { held[slot][c].load(PassingPlanes{group.weights[c % 2]}, unit); });
   }
 
   DEVICE void start() {

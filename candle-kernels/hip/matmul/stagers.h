@@ -15,7 +15,9 @@ template <class P> DEVICE P zero_unless(bool is_wanted, P vector) {
 template <u32 LINES> struct LineShares {
   static constexpr u32 STEP = BLOCK / SLICE_VECTORS, COUNT = (LINES + STEP - 1) / STEP;
 
-  static DEVICE u32 line(u32 i) { return least(thread_index() / SLICE_VECTORS + i * STEP, LINES - 1); }
+  static DEVICE u32 line(u32 i) {
+    return least(thread_index() / SLICE_VECTORS + i * STEP, LINES - 1);
+  }
   static DEVICE u32 vector() { return thread_index() % SLICE_VECTORS; }
 
   template <class T, class F> static DEVICE void place_each(Slice<T, LINES> &to, F own) {
@@ -144,7 +146,9 @@ template <class T, u32 LINES> struct TransposingStager {
       UNROLL
       for (u32 j = 0; j < N; j++) {
         T *vector = reinterpret_cast<T *>(&to.at(line(0) + j, offset() / VECTOR_SIZE<T>, i * STEP));
-        Vector<T, N>::of([&](u32 k) { return square[k][j]; }).store(vector + offset() % VECTOR_SIZE<T>);
+        Vector<T, N>::of([&](u32 k) {
+          return square[k][j];
+        }).store(vector + offset() % VECTOR_SIZE<T>);
       }
     }
   }

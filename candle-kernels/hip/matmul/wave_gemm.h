@@ -73,7 +73,8 @@ template <class T, u32 DOWN, u32 ACROSS> struct WaveGemm {
   }
 
   // It calls `halfway` if there are two steps.
-  template <class L, class R, class F> DEVICE void multiply_slice(L left_at, R right_at, F halfway) {
+  template <class L, class R, class F>
+  DEVICE void multiply_slice(L left_at, R right_at, F halfway) {
     UNROLL_BY((has_matrix_cores<T> ? STEPS : 1))
     for (u32 step = 0; step < STEPS; step++) {
       multiply_step(left_at, right_at, step);
@@ -85,7 +86,8 @@ template <class T, u32 DOWN, u32 ACROSS> struct WaveGemm {
 
   // It calls `staging` once the slice has been read. Where its barrier lets loads pass, the last
   // products follow it, and hide it.
-  template <class L, class R, class F> DEVICE void multiply_slice_around(L left_at, R right_at, F staging) {
+  template <class L, class R, class F>
+  DEVICE void multiply_slice_around(L left_at, R right_at, F staging) {
     if constexpr (has_matrix_cores<T> && !BARRIER_WAITS_FOR_LOADS) {
       constexpr u32 LAST = STEPS - 1, EARLY = STEPS == 1 ? DOWN / 2 : 0;
       UNROLL

@@ -1,7 +1,8 @@
 // Tile<T>, fed from shared memory by whole vectors of the depth, wherever those lie.
 //
-// A step is VECTORS vectors deep. A lane reads OWN of them, from `first_vector(is_left)` on, in each
-// of its lines of a tile. Both operands take the depth in the same order, which is all that matters.
+// A step is VECTORS vectors deep. A lane reads OWN of them, from `first_vector(is_left)` on, in
+// each of its lines of a tile. Both operands take the depth in the same order, which is all that
+// matters.
 
 #include "prelude/tile.h"
 

@@ -10,7 +10,8 @@
 template <class U, u32 LINES> struct WeightStager {
   static_assert(SLICE<f16> == 2 * RUN);
   static constexpr u32 STEP = BLOCK / 2, COUNT = LINES / STEP;
-  static constexpr u32 PERIOD = U::RUNS == 1 || (COUNT > 1 && (U::BITS > 4 || !has_matrix_cores<f16>)) ? 4 : 8;
+  static constexpr u32 PERIOD =
+      U::RUNS == 1 || (COUNT > 1 && (U::BITS > 4 || !has_matrix_cores<f16>)) ? 4 : 8;
   static constexpr bool PLACES_EARLY = COUNT > 1;
   static constexpr u32 UNITS = PERIOD / U::RUNS;
   const Planes &planes;
@@ -29,8 +30,8 @@ template <class U, u32 LINES> struct WeightStager {
       : planes(planes), last_unit(depth / (U::RUNS * RUN) - 1) {
     UNROLL
     for (u32 i = 0; i < COUNT; i++)
-      first_units[i] = (first_row + least(line(i), count - 1)) * (pitch / (U::RUNS * RUN)) +
-                       k / (U::RUNS * RUN);
+      first_units[i] =
+          (first_row + least(line(i), count - 1)) * (pitch / (U::RUNS * RUN)) + k / (U::RUNS * RUN);
   }
 
   DEVICE void fetch(u32 slice) {
@@ -40,7 +41,8 @@ template <class U, u32 LINES> struct WeightStager {
     for (u32 i = 0; i < COUNT; i++) {
       UNROLL
       for (u32 j = 0; j < UNITS; j++) {
-        u32 own = 2 * j + side(), block = least((slice / U::RUNS * 2 + own) / WHOLE, last_unit / WHOLE);
+        u32 own = 2 * j + side(),
+            block = least((slice / U::RUNS * 2 + own) / WHOLE, last_unit / WHOLE);
         held[i][j].load(planes, (first_units[i] / WHOLE + block) * WHOLE + own % WHOLE);
       }
     }

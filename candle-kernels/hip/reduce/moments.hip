@@ -56,7 +56,8 @@ template <class T, u32 N> DEVICE void find_moments(const MomentsArgs &args, u32 
 template <MomentsStep STEP, class T> DEVICE void moments(const MomentsArgs &args, u32 block) {
   if constexpr (STEP == MomentsStep::Merge) {
     const Moments *parts = typed<Moments>(args.parts) + block * args.splits.value;
-    finish(args, thread_index() < args.splits.value ? parts[thread_index()] : Moments{}, block, true);
+    finish(args, thread_index() < args.splits.value ? parts[thread_index()] : Moments{}, block,
+           true);
   } else {
     find_moments<T, STEP == MomentsStep::Vectorized ? VECTOR_SIZE<T> : 1>(args, block);
   }

@@ -64,7 +64,11 @@ fn a_residual_block_is_one_launch() -> Result<()> {
     let ones = |dims: &[usize]| {
         (Tensor::ones(dims, DType::F16, &Device::Cpu)).and_then(|ones| ones.to_device(&device))
     };
-    let (x, filters, bias) = (ones(&[2, 64, 6, 6])?, ones(&[64, 64, 1, 1])?, ones(&[64, 1, 1])?);
+    let (x, filters, bias) = (
+        ones(&[2, 64, 6, 6])?,
+        ones(&[64, 64, 1, 1])?,
+        ones(&[64, 1, 1])?,
+    );
     let before = crate::launches(&device);
     let y = (x.conv2d(&filters, 0, 1, 1, 1)?.broadcast_add(&bias)? + &x)?.relu()?;
     assert_eq!(crate::launches(&device) - before, 1);
@@ -95,7 +99,10 @@ fn a_group_norm_far_from_zero_loses_no_digits() -> Result<()> {
         let norm = GroupNorm::new(ones.clone(), ones, 2, 1, 1e-5)?;
         values(&norm.forward(&x.to_dtype(dtype)?)?)
     };
-    let (got, exact) = (norm(&device(true), DType::F32)?, norm(&Device::Cpu, DType::F64)?);
+    let (got, exact) = (
+        norm(&device(true), DType::F32)?,
+        norm(&Device::Cpu, DType::F64)?,
+    );
     // The mean is rounded to a step of 2^-11. A sum of squares would be off by about 1.
     crate::agree(&got, &exact, 1e-3)
 }

@@ -35,7 +35,9 @@ fn one_copy(first: &Op, between: &View, second: &Op) -> Option<Op> {
 
 fn one_expr(graph: &Graph, source: &Op, input: usize, op: &Op) -> Option<Op> {
     let (expr, view) = (
-        source.as_expr()?.feeding(op.as_expr()?, input, Expr::<usize>::MAX_INPUTS)?,
+        source
+            .as_expr()?
+            .feeding(op.as_expr()?, input, Expr::<usize>::MAX_INPUTS)?,
         &op.inputs[input],
     );
     let output = match op.kind {

@@ -57,13 +57,7 @@ fn may_be_absorbed(kind: &Kind) -> bool {
     use Kind::*;
     !matches!(
         kind,
-        Fill(_)
-            | Share
-            | Sample(_)
-            | Index { .. }
-            | Dequantize(_)
-            | Resample(_)
-            | Random { .. }
+        Fill(_) | Share | Sample(_) | Index { .. } | Dequantize(_) | Resample(_) | Random { .. }
     )
 }
 

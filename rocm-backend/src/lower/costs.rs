@@ -21,7 +21,11 @@ impl<'a> Costs<'a> {
         Self {
             target,
             units: target.arch.compute_units as f64,
-            product: if is_fast { 1. } else { tuning.plain_slowness as f64 },
+            product: if is_fast {
+                1.
+            } else {
+                tuning.plain_slowness as f64
+            },
             staging: tuning.staging_cost as f64,
             store: tuning.store_cost as f64,
             width,
@@ -35,7 +39,8 @@ impl<'a> Costs<'a> {
 
     /// A launch that reads or writes so many elements.
     pub fn pass(&self, elements: f64) -> f64 {
-        elements / self.units * self.width * self.store / 2. + self.target.tuning.tiles.launch_cost as f64
+        elements / self.units * self.width * self.store / 2.
+            + self.target.tuning.tiles.launch_cost as f64
     }
 
     /// A multiply-add in a large GEMM: rocBLAS's, which is taken to hide its staging, or ours.

@@ -7,13 +7,20 @@ use candle_kernels::hip::args::{FastDivmod, Moments, MomentsArgs, BLOCK, MOMENTS
 use candle_kernels::hip::table::{self, MomentsStep};
 
 impl Launcher<'_> {
-    pub(super) fn moments(&mut self, op: Normalize, epsilon: f32, src: &View, dst: &View) -> Result<()> {
+    pub(super) fn moments(
+        &mut self,
+        op: Normalize,
+        epsilon: f32,
+        src: &View,
+        dst: &View,
+    ) -> Result<()> {
         let (src, block) = (self.contiguous(src)?, BLOCK as usize);
         let (rows, length) = (dst.dims[0], src.dims[src.rank() - 1]);
         // One block merges a row's parts, a thread to each.
         let splits = (self.target.arch.resident_threads() / block).div_ceil(rows);
         let splits = (splits.min(block)).min(length.div_ceil(block * MOMENTS_PER_THREAD as usize));
-        let parts = self.scratch_if(splits > 1, DType::U8, &[rows, splits, size_of::<Moments>()])?;
+        let parts =
+            self.scratch_if(splits > 1, DType::U8, &[rows, splits, size_of::<Moments>()])?;
         let args = MomentsArgs {
             src: src.address(),
             parts: address_of(parts.as_ref()),

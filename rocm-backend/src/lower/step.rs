@@ -105,18 +105,16 @@ impl BoundStep {
             target,
             op_name: op.name,
         };
-        launcher.scoped(
-            |launcher| match (&mut self.algo, &self.step.group) {
-                (Algo::Linears(launches), ..) => launcher.linears(launches, ops),
-                (Algo::Matmul(choice), ..) => launcher.chosen_matmul(choice, op),
-                (Algo::Attention(choice), ..) => launcher.attention(choice, op),
-                (Algo::Conv(choice), ..) => launcher.conv(choice, op),
-                (_, &Group::InOrder(order)) => launcher.in_row_order(order, op),
-                (_, Group::MultiTensor) => launcher.multi_tensor(ops),
-                (Algo::RopesAndCopies(launch), ..) => launcher.ropes_and_copies(launch, ops),
-                _ => launcher.fixed(op),
-            },
-        )
+        launcher.scoped(|launcher| match (&mut self.algo, &self.step.group) {
+            (Algo::Linears(launches), ..) => launcher.linears(launches, ops),
+            (Algo::Matmul(choice), ..) => launcher.chosen_matmul(choice, op),
+            (Algo::Attention(choice), ..) => launcher.attention(choice, op),
+            (Algo::Conv(choice), ..) => launcher.conv(choice, op),
+            (_, &Group::InOrder(order)) => launcher.in_row_order(order, op),
+            (_, Group::MultiTensor) => launcher.multi_tensor(ops),
+            (Algo::RopesAndCopies(launch), ..) => launcher.ropes_and_copies(launch, ops),
+            _ => launcher.fixed(op),
+        })
     }
 }
 

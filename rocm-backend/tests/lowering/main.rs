@@ -2,8 +2,8 @@
 
 mod algorithms;
 mod limits;
-mod tiles;
 mod masks;
+mod tiles;
 
 use half::f16;
 use rocm_backend::{Buffer, Counters, DType, Device, Kind, Output, QuantType, Target, View};

@@ -36,7 +36,12 @@ fn floats_in_every_layout() {
         let wanted = Vec::from_iter((0..m * n).map(|at| dot(at).sum::<f64>()));
         for tile in 0..3 {
             let inputs = [stored(0, m), stored(1, n)];
-            let got = run(forcing(MatmulAlgo::Gemm, tile, 1), Kind::Matmul, &inputs, &[m, n]);
+            let got = run(
+                forcing(MatmulAlgo::Gemm, tile, 1),
+                Kind::Matmul,
+                &inputs,
+                &[m, n],
+            );
             assert_near(got, &wanted, 1e-5, (is_turned, tile));
         }
     }
@@ -47,7 +52,12 @@ fn floats_with_k_split() {
     for sizes @ [m, n, k] in [[9, 14, 520], [10, 9, 301]] {
         for (tile, make) in (0..3).flat_map(|at| [Input::numbers, Input::halves].map(|f| (at, f))) {
             let inputs = [make(&[m, k]), make(&[n, k]).seen(|it| it.transposed(0, 1))];
-            let got = run(forcing(MatmulAlgo::Gemm, tile, 3), Kind::Matmul, &inputs, &[m, n]);
+            let got = run(
+                forcing(MatmulAlgo::Gemm, tile, 3),
+                Kind::Matmul,
+                &inputs,
+                &[m, n],
+            );
             assert_eq!(got.launches, 2);
             // The sums pass 2048, and are rounded to f16.
             assert_near(got, &linear(sizes, |_| 0), 1e-3, (sizes, tile));
@@ -62,14 +72,24 @@ fn quantized_weights_and_experts() {
         for tile in 0..TILES {
             let inputs = [Input::numbers(&[m, k]), Input::blocks(&[n, k])];
             let kind = Kind::QMatmul(inputs[1].quant);
-            let got = run(forcing(MatmulAlgo::QGemm, tile, splits), kind, &inputs, &[m, n]);
+            let got = run(
+                forcing(MatmulAlgo::QGemm, tile, splits),
+                kind,
+                &inputs,
+                &[m, n],
+            );
             assert_near(got, &linear(sizes, |_| 0), 1e-5, (sizes, tile));
 
             let weights = [Input::blocks, Input::numbers].map(|make| make(&[EXPERTS, n, k]));
             for weights in weights.into_iter().take(if tile < 2 { 2 } else { 1 }) {
                 let kind = Kind::GroupedMatmul(weights.quant);
                 let inputs = [Input::numbers(&[m, k]), weights, Input::ids(m, EXPERTS)];
-                let got = run(forcing(MatmulAlgo::QGemm, tile, splits), kind, &inputs, &[m, n]);
+                let got = run(
+                    forcing(MatmulAlgo::QGemm, tile, splits),
+                    kind,
+                    &inputs,
+                    &[m, n],
+                );
                 let wanted = linear(sizes, |slot| Input::id(slot, EXPERTS));
                 assert_near(got, &wanted, 1e-5, (kind, sizes, tile));
             }
@@ -131,13 +151,18 @@ impl Case {
             let (image, map) = (at / columns / rows / maps, at / columns / rows % maps);
             let channel = map / (maps / conv.groups) * weights[1] + tap / count(&self.taps);
             let along = |axis: usize, output: usize, tap: usize| {
-                (output * conv.stride[axis] + tap * conv.dilation[axis]).wrapping_sub(conv.padding[axis])
+                (output * conv.stride[axis] + tap * conv.dilation[axis])
+                    .wrapping_sub(conv.padding[axis])
             };
             let row = along(0, at / columns % rows, tap / weights[3] % weights[2]);
             let column = along(1, at % columns, tap % weights[3]);
             if row < height && column < width {
                 let other = ((image * channels + channel) * height + row) * width + column;
-                let (from, to) = if conv.transposed { (at, other) } else { (other, at) };
+                let (from, to) = if conv.transposed {
+                    (at, other)
+                } else {
+                    (other, at)
+                };
                 sums[to] += number(from) * number(map * per_map + tap);
             }
         }
@@ -193,7 +218,8 @@ fn implicit_gemms_with_every_kind_of_window() {
     for case in [
         Case::new([2, 3, 21, 19], 5, [7, 7], 3).with(|conv| conv.stride = [2, 3]),
         // Some phases have no taps.
-        Case::new([1, 3, 7, 8], 5, [1, 2], 0).with(|conv| (conv.transposed, conv.stride) = (true, [2, 3])),
+        Case::new([1, 3, 7, 8], 5, [1, 2], 0)
+            .with(|conv| (conv.transposed, conv.stride) = (true, [2, 3])),
     ] {
         case.check(ConvAlgo::Gather, 0..1, 2);
     }
@@ -215,7 +241,9 @@ fn depthwise_tiles() {
         ([1, 5, 14, 14], 3, [5, 4], [1, 2], 1),
     ] {
         Case::new(large, large[1] * multiplier, taps, taps[0] / 2)
-            .with(|conv| (conv.groups, conv.stride, conv.dilation) = (large[1], stride, [1, dilation]))
+            .with(|conv| {
+                (conv.groups, conv.stride, conv.dilation) = (large[1], stride, [1, dilation])
+            })
             .check(ConvAlgo::Depthwise, 0..1, 1);
     }
 }

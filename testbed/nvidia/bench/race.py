@@ -73,7 +73,9 @@ def race(
         random_gguf.write(random_gguf.MODELS[model], file)
         greedy = SCENARIOS["greedy"]
         needed = [each for each in scenarios if each.theirs]
-        needed += [one for each in scenarios if not each.theirs for one in (greedy, each)]
+        needed += [
+            one for each in scenarios if not each.theirs for one in (greedy, each)
+        ]
         ours = {each: our_speed(file, each) for each in dict.fromkeys(needed)}
         return [
             (

@@ -2,7 +2,8 @@
 
 #define DEVICE __device__ __forceinline__
 #define SHARED __shared__
-#define SMALL_KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads, threads > 256 ? 1 : 2)
+#define SMALL_KERNEL(threads)                                                                      \
+  extern "C" __global__ void __launch_bounds__(threads, threads > 256 ? 1 : 2)
 #if defined(TWO_BLOCKS)
 #define KERNEL SMALL_KERNEL
 #else

@@ -11,9 +11,9 @@ template <class T> DEVICE T load_once(const T *from) {
   return *from;
 }
 
-// Calls `load(index)` if it is wanted. A wait counts the loads that were issued after the one that it
-// is for, so it must take every load under a condition for not issued, and wait for them all. So here
-// the load is always issued, and if need be reads element 0.
+// Calls `load(index)` if it is wanted. A wait counts the loads that were issued after the one that
+// it is for, so it must take every load under a condition for not issued, and wait for them all. So
+// here the load is always issued, and if need be reads element 0.
 template <class F> DEVICE void load_if(bool is_wanted, u32 index, F load) {
   load(is_wanted ? index : 0);
 }

@@ -1,7 +1,7 @@
 // VectorTile<T> on WMMA and MFMA. On CDNA a vector feeds several instructions.
 
-// Keeps an address in one register, to which the instructions add their constants. The compiler would
-// keep each of the sums in a register of its own.
+// Keeps an address in one register, to which the instructions add their constants. The compiler
+// would keep each of the sums in a register of its own.
 DEVICE u32 as_base(u32 offset) {
   asm("" : "+v"(offset));
   return offset;

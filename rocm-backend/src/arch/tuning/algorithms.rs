@@ -74,7 +74,14 @@ impl AttentionAlgo {
 }
 
 impl ConvAlgo {
-    pub const ALL: [Self; 6] = [Self::Pointwise, Self::Halo, Self::Gather, Self::Depthwise, Self::Im2col, Self::Direct];
+    pub const ALL: [Self; 6] = [
+        Self::Pointwise,
+        Self::Halo,
+        Self::Gather,
+        Self::Depthwise,
+        Self::Im2col,
+        Self::Direct,
+    ];
 }
 
 /// Algorithms that are chosen for every problem that they support, whatever the thresholds say.

@@ -3,7 +3,10 @@
 use super::decomposed::{affine, before, by_row, reduces, shared_source};
 use crate::fusion::graph::{fused, Graph, Placed, Value, View};
 use crate::ir::alias::seen_through;
-use crate::ir::{is_pointwise_float, product, Binary, DType, Kind, Normalize, Reduction, Scalar, Size, Symbol, Unary};
+use crate::ir::{
+    is_pointwise_float, product, Binary, DType, Kind, Normalize, Reduction, Scalar, Size, Symbol,
+    Unary,
+};
 use crate::lower::suits_pointwise;
 use arrayvec::ArrayVec;
 
@@ -73,7 +76,10 @@ fn by_moments(
     let is_unchanged = |view: &View| graph.writers(view).iter().all(|&at| at < first);
     let cast = (graph.maker(&src, first)).filter(|(_, op)| matches!(op.kind, Kind::Cast));
     let before_cast = cast.and_then(|(at, cast)| {
-        let is_same = graph.writers(&cast.inputs[0]).iter().all(|&writer| writer < at);
+        let is_same = graph
+            .writers(&cast.inputs[0])
+            .iter()
+            .all(|&writer| writer < at);
         seen_through(&src, &cast.inputs[0]).filter(|view| is_same && is_pointwise_float(view))
     });
     (is_unchanged(&src) && suits_pointwise(&src, graph.target)).then_some(())?;
@@ -96,9 +102,15 @@ fn by_moments(
     };
     let mut ops = vec![with_column(divide, 1, Binary::Mul)?];
     ops.extend(subtract.and_then(|at| with_column(at, 0, Binary::Sub)));
-    ops.push((first, fused(name, Kind::Moments(norm, epsilon), vec![src], moments)));
+    ops.push((
+        first,
+        fused(name, Kind::Moments(norm, epsilon), vec![src], moments),
+    ));
     graph.rewrite(ops)?;
-    for &at in absorbed.iter().filter(|&&at| at != first && Some(at) != subtract) {
+    for &at in absorbed
+        .iter()
+        .filter(|&&at| at != first && Some(at) != subtract)
+    {
         graph.remove(at);
     }
     Some(())

@@ -42,7 +42,9 @@ impl<N: Size, B: Storage<Size = N>> Verifier<'_, B> {
         };
         let agrees = |(input, view): (usize, &View<B>)| match self.kind {
             Kind::Pointwise(_) | Kind::Moments(..) => is_pointwise_float(view),
-            Kind::ConvEpilogue(..) => is_pointwise_float(view) && (input > 1 || view.dtype == dtype),
+            Kind::ConvEpilogue(..) => {
+                is_pointwise_float(view) && (input > 1 || view.dtype == dtype)
+            }
             _ if view.dtype == dtype => true,
             // Heads of f32 may have tables of halves.
             Kind::Rope(_) | Kind::NormRope(..) if input <= 2 => {

@@ -38,7 +38,9 @@ impl PlaneTile {
         (is_known && convolution.is_small_float(target)).then_some(())?;
         let equal_parts = |size: usize, max: usize| size.div_ceil(size.div_ceil(max));
         let reach = |axis: usize, outputs: usize| {
-            (outputs - 1) * conv.stride[axis] + (weights.dims[2 + axis] - 1) * conv.dilation[axis] + 1
+            (outputs - 1) * conv.stride[axis]
+                + (weights.dims[2 + axis] - 1) * conv.dilation[axis]
+                + 1
         };
         let columns = equal_parts(dst.dims[3], MAX_TILE_COLUMNS);
         let with_strips = |max: usize| {
@@ -70,7 +72,12 @@ impl PlaneTile {
 }
 
 impl Launcher<'_> {
-    pub(super) fn depthwise(&mut self, convolution: &Convolution, tile: &PlaneTile, output: ConvOutput) -> Result<()> {
+    pub(super) fn depthwise(
+        &mut self,
+        convolution: &Convolution,
+        tile: &PlaneTile,
+        output: ConvOutput,
+    ) -> Result<()> {
         let Convolution { src, dst, .. } = *convolution;
         let ([height, width], planes) = (convolution.windows(), dst.dims[0] * dst.dims[1]);
         let divisor = |value: usize| FastDivmod::new(value as u32);

@@ -11,7 +11,13 @@ use candle_kernels::hip::table::{self, Convolve};
 
 impl Launcher<'_> {
     pub(super) fn direct_conv(&mut self, convolution: &Convolution) -> Result<()> {
-        let Convolution { conv, src, weights, dst, .. } = *convolution;
+        let Convolution {
+            conv,
+            src,
+            weights,
+            dst,
+            ..
+        } = *convolution;
         let [height, width] = convolution.windows();
         let [inputs, outputs] = convolution.group_channels();
         let (pixels, channels) = (

@@ -48,7 +48,12 @@ fn signs_of(action: Action) -> Option<[f32; 2]> {
     }
 }
 
-fn add_channel_step(output: &mut ConvOutput, action: Action, other: &View, rounds: bool) -> Option<()> {
+fn add_channel_step(
+    output: &mut ConvOutput,
+    action: Action,
+    other: &View,
+    rounds: bool,
+) -> Option<()> {
     let is_even = |dim: usize| other.dims[dim] == 1 || other.strides[dim] == 0;
     (output.last_step_count == 0 && is_even(0) && is_even(2)).then_some(())?;
     let (at, signs) = (output.channel_step_count, signs_of(action)?);

@@ -5,7 +5,10 @@ use crate::arch::{Target, Tuning};
 use crate::error::Result;
 use crate::ir::Operation;
 use crate::lower::launcher::{parts, wide, Launcher, View};
-use candle_kernels::hip::args::{FastDivmod64, Im2colArgs, COL2IM_PLANES_PER_THREAD, CONV_PIXELS_PER_THREAD, IM2COL_PLANES_PER_THREAD};
+use candle_kernels::hip::args::{
+    FastDivmod64, Im2colArgs, COL2IM_PLANES_PER_THREAD, CONV_PIXELS_PER_THREAD,
+    IM2COL_PLANES_PER_THREAD,
+};
 use candle_kernels::hip::table::{self, Col2im, Im2col};
 
 /// Rows of patches start on the boundaries of vectors.
@@ -20,7 +23,9 @@ pub fn supports(convolution: &Convolution, tuning: &Tuning) -> bool {
 /// How many of the smallest useful parts the scratch memory holds: the patches of `PITCH_UNIT`
 /// pixels, or for a transposed convolution those of an output plane.
 fn room(convolution: &Convolution, tuning: &Tuning) -> usize {
-    let Convolution { conv, src, weights, .. } = *convolution;
+    let Convolution {
+        conv, src, weights, ..
+    } = *convolution;
     let (element, part) = match conv.transposed {
         true => (src.dtype.accumulator(), area(weights) * area(src)),
         false => (src.dtype, src.dims[1] * area(weights) * PITCH_UNIT),
@@ -44,7 +49,9 @@ pub fn joins_images(convolution: &Convolution, target: &Target) -> bool {
 impl Launcher<'_> {
     /// Gives where the sums are.
     pub(super) fn im2col_and_gemm(&mut self, convolution: &Convolution) -> Result<View> {
-        let Convolution { src, weights, dst, .. } = *convolution;
+        let Convolution {
+            src, weights, dst, ..
+        } = *convolution;
         let (batch, outputs, pixels) = (dst.dims[0], dst.dims[1], area(dst));
         let depth = src.dims[1] * area(weights);
         let weights = self.contiguous(weights)?.reshaped(&[outputs, depth]);
@@ -92,7 +99,8 @@ impl Launcher<'_> {
         patches: &View,
     ) -> Result<()> {
         let (src, [height, width]) = (convolution.src, convolution.windows());
-        let pixel_sets = patches.dims[2] / src.dtype.vector_size().min(CONV_PIXELS_PER_THREAD as usize);
+        let pixel_sets =
+            patches.dims[2] / src.dtype.vector_size().min(CONV_PIXELS_PER_THREAD as usize);
         let channel_sets = src.dims[1].div_ceil(IM2COL_PLANES_PER_THREAD as usize);
         let threads = patches.dims[0] * channel_sets * height.taps as usize * pixel_sets;
         let args = Im2colArgs {
@@ -115,7 +123,9 @@ impl Launcher<'_> {
     }
 
     pub(super) fn gemm_and_col2im(&mut self, convolution: &Convolution) -> Result<()> {
-        let Convolution { src, weights, dst, .. } = *convolution;
+        let Convolution {
+            src, weights, dst, ..
+        } = *convolution;
         let room = room(convolution, &self.target.tuning);
         let [height, width] = convolution.windows();
         let (batch, outputs, taps, pitch) = (dst.dims[0], dst.dims[1], area(weights), area(src));

@@ -6,8 +6,8 @@ use crate::error::Result;
 use crate::lower::launcher::Launcher;
 use crate::lower::matmul::TRANSPOSED_BYTES;
 use candle_kernels::hip::args::{
-    ConvOutput, ConvWeightsArgs, FastDivmod, ImplicitConvArgs, BLOCK, CONV_HALO_PIXELS, CONV_TILE_PIXELS,
-    SLICE_VECTORS,
+    ConvOutput, ConvWeightsArgs, FastDivmod, ImplicitConvArgs, BLOCK, CONV_HALO_PIXELS,
+    CONV_TILE_PIXELS, SLICE_VECTORS,
 };
 use candle_kernels::hip::table::{self, ConvHalo, ConvTile, ConvWeights};
 use candle_kernels::hip::Operation;
@@ -210,7 +210,10 @@ impl Launcher<'_> {
                     ConvAlgo::Pointwise => table::CONV_POINTWISE,
                     _ => table::CONV_GATHER,
                 };
-                (self.kernel(family, ConvTile::ALL[tile], src.dtype)?, ConvWeights::ByTap)
+                (
+                    self.kernel(family, ConvTile::ALL[tile], src.dtype)?,
+                    ConvWeights::ByTap,
+                )
             }
         };
         if !strips.suits_weights(convolution) {
@@ -226,11 +229,17 @@ impl Launcher<'_> {
                 conv: args,
             };
             let kernel = self.kernel(table::CONV_WEIGHTS, order, src.dtype.bits())?;
-            self.launch(&kernel, ordered.count() / src.dtype.vector_size(), &reordering)?;
+            self.launch(
+                &kernel,
+                ordered.count() / src.dtype.vector_size(),
+                &reordering,
+            )?;
         }
         let blocks = conv.groups * strips.tiles() * phases * channel_tiles;
         // A halo's kernel keeps that, and two slices of weights.
-        let lines = strips.halo.map_or(0, |_| CONV_HALO_PIXELS as usize + 2 * TILE_CHANNELS[tile]);
+        let lines = strips
+            .halo
+            .map_or(0, |_| CONV_HALO_PIXELS as usize + 2 * TILE_CHANNELS[tile]);
         let shared_bytes = lines * slice * size_of::<u128>();
         self.launch_sharing(&kernel, blocks, BLOCK as usize, shared_bytes, &args)
     }

@@ -30,9 +30,11 @@ impl ConvChoice {
         if is_grouped && convolution.group_channels()[0] < target.tuning.conv.min_group_channels {
             return with(Depthwise).unwrap_or(Self::Direct);
         }
-        ([Pointwise, Halo, Gather, Im2col].into_iter().filter_map(with))
-            .min_by_key(|choice| choice.cost(convolution, target) as u64)
-            .unwrap_or(Self::Direct)
+        ([Pointwise, Halo, Gather, Im2col]
+            .into_iter()
+            .filter_map(with))
+        .min_by_key(|choice| choice.cost(convolution, target) as u64)
+        .unwrap_or(Self::Direct)
     }
 
     /// `None` unless the algorithm gives the right answer.
@@ -105,7 +107,13 @@ fn im2col_cost(convolution: &Convolution, costs: &Costs) -> f64 {
         false => 1.25,
     };
     let has_last_pass = is_joined || convolution.epilogue.is_some();
-    let pass_if = |elements: f64| if elements > 0. { costs.pass(elements) } else { 0. };
+    let pass_if = |elements: f64| {
+        if elements > 0. {
+            costs.pass(elements)
+        } else {
+            0.
+        }
+    };
     products / costs.units * costs.whole_product(src.dtype, conv.transposed)
         + costs.pass((src.count() + dst.count()) as f64)
         + pass_if(patch_accesses * patches)
@@ -114,10 +122,12 @@ fn im2col_cost(convolution: &Convolution, costs: &Costs) -> f64 {
 
 impl Launcher<'_> {
     pub(in crate::lower) fn conv(&mut self, choice: &ConvChoice, op: &Op) -> Result<()> {
-        let op = &Convolution::of(op).ok_or_else(|| Error::invalid(op.name, "wrong number of operands"))?;
+        let op = &Convolution::of(op)
+            .ok_or_else(|| Error::invalid(op.name, "wrong number of operands"))?;
         let sums = match choice {
             ConvChoice::Implicit(strips, tile) => {
-                return self.with_epilogue(op, |it, output| it.implicit_gemm(op, strips, *tile, output))
+                return self
+                    .with_epilogue(op, |it, output| it.implicit_gemm(op, strips, *tile, output))
             }
             ConvChoice::Depthwise(tile) => {
                 return self.with_epilogue(op, |it, output| it.depthwise(op, tile, output))

@@ -6,7 +6,9 @@ use super::tiling::{Tiling, Work};
 use crate::error::Result;
 use crate::ir::{DType, QuantType, Reduction, Size};
 use crate::lower::launcher::{Launcher, View};
-use candle_kernels::hip::args::{FastDivmod64, GroupedMatmulArgs, QuantizeArgs, SlicedRows, BLOCK, SLICE_VECTORS};
+use candle_kernels::hip::args::{
+    FastDivmod64, GroupedMatmulArgs, QuantizeArgs, SlicedRows, BLOCK, SLICE_VECTORS,
+};
 use candle_kernels::hip::table::{self, Experts, Quantize};
 
 const QUANTIZED_SHAPES: [[usize; 2]; 4] = [[32, 128], [64, 128], [128, 128], [128, 256]];
@@ -34,7 +36,13 @@ impl Launcher<'_> {
             Some(_) => &QUANTIZED_SHAPES[..],
             None => &FLOAT_SHAPES[..1 + usize::from(is_aligned)],
         };
-        let Tiling { shape, row_tiles, column_tiles, splits, k_per_split } = work.tiling(shapes, self.target);
+        let Tiling {
+            shape,
+            row_tiles,
+            column_tiles,
+            splits,
+            k_per_split,
+        } = work.tiling(shapes, self.target);
         let kernel = match quant {
             Some(quant) => {
                 let family = match shape {

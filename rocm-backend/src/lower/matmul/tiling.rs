@@ -71,11 +71,15 @@ impl Work {
         let blocks = (row_tiles * tiling.column_tiles).saturating_mul(self.batch * tiling.splits);
         let [rows, columns] = shape.map(|side| side as f64);
         let decoding = f64::from(self.is_quantized) * tuning.decode_cost as f64;
-        let step = rows * columns * costs.product + (rows + columns) * costs.staging + columns * decoding;
+        let step =
+            rows * columns * costs.product + (rows + columns) * costs.staging + columns * decoding;
         let tile = step * tiling.k_per_split.min(k) as f64 + rows * columns * costs.store;
         let adding = match tiling.splits {
             1 => 0.,
-            splits => (splits * self.batch * m * n) as f64 / costs.units * costs.store + tuning.launch_cost as f64,
+            splits => {
+                (splits * self.batch * m * n) as f64 / costs.units * costs.store
+                    + tuning.launch_cost as f64
+            }
         };
         costs.rounds(blocks) * tile + adding
     }
