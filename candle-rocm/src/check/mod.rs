@@ -4,6 +4,7 @@ mod dense;
 mod inputs;
 mod products;
 mod spec;
+mod variants;
 
 use crate::agreement::agree;
 use crate::doctor::{self, Findings};
@@ -88,7 +89,7 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 fn select(names: &[String]) -> Result<Vec<&'static Check>> {
-    let all = || dense::CHECKS.iter().chain(products::CHECKS);
+    let all = || [dense::CHECKS, products::CHECKS, variants::CHECKS].into_iter().flatten();
     for name in names {
         let known = || Vec::from_iter(all().map(|check| check.name)).join(", ");
         ensure!(

@@ -8,7 +8,7 @@ use candle_nn::{moe, ops};
 use candle_transformers::utils::{build_additive_causal_mask, repeat_kv};
 
 /// Activations are rounded to bytes or to halves.
-const QUANTIZED_LOSS: f64 = 0.015;
+pub const QUANTIZED_LOSS: f64 = 0.015;
 
 #[rustfmt::skip]
 pub const CHECKS: &[Check] = &[
@@ -31,7 +31,7 @@ const FORMATS: [GgmlDType; 11] = {
     [Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2K, Q3K, Q4K, Q5K, Q6K, Q8K]
 };
 
-fn products(inputs: &mut Inputs, shapes: &[[usize; 3]]) -> Outputs {
+pub fn products(inputs: &mut Inputs, shapes: &[[usize; 3]]) -> Outputs {
     let mut results = Vec::new();
     for &[rows, depth, columns] in shapes {
         let x = inputs.values(&[2, rows, depth])?;
@@ -113,7 +113,7 @@ fn quantize(inputs: &mut Inputs, dims: &[usize], format: GgmlDType) -> Result<QT
 }
 
 /// The CPU's side multiplies by the dequantized weights, because its own product rounds more.
-fn layer(inputs: &mut Inputs, dims: &[usize], format: GgmlDType) -> Result<QMatMul> {
+pub fn layer(inputs: &mut Inputs, dims: &[usize], format: GgmlDType) -> Result<QMatMul> {
     let weights = quantize(inputs, dims, format)?;
     match inputs.device.is_cpu() {
         true => weights.dequantize(&inputs.device).map(QMatMul::Tensor),

@@ -51,6 +51,15 @@ impl Device {
         Ok(())
     }
 
+    /// The same with a change to the thresholds in use. It returns what `retune` needs to undo that.
+    pub fn adjust_tuning(&self, change: impl FnOnce(&mut crate::Tuning)) -> Result<Arc<Target>> {
+        let before = self.client.target.lock().clone();
+        let mut target = Target::clone(&before);
+        change(&mut target.tuning);
+        self.retune(&Arc::new(target))?;
+        Ok(before)
+    }
+
     fn with_target(gpu: &'static Gpu, target: Arc<Target>) -> Result<Self> {
         let device = Self {
             gpu,
