@@ -89,7 +89,11 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 fn select(names: &[String]) -> Result<Vec<&'static Check>> {
-    let all = || [dense::CHECKS, products::CHECKS, variants::CHECKS].into_iter().flatten();
+    let all = || {
+        [dense::CHECKS, products::CHECKS, variants::CHECKS]
+            .into_iter()
+            .flatten()
+    };
     for name in names {
         let known = || Vec::from_iter(all().map(|check| check.name)).join(", ");
         ensure!(

@@ -6,18 +6,16 @@ use anyhow::Result;
 use candle_core::{DType, Device, Module, ModuleT, Tensor};
 use candle_nn::{BatchNorm, GroupNorm};
 use rand::Rng;
-use test_support::ConvAlgo;
 
 /// Of every kind that has a kernel of its own, and of those that have none.
 fn convolve(scene: &mut Scene) -> Result<Tensor> {
-    // An epilogue may change which algorithm is cheapest, and with that the order of the sums.
-    let algo = scene.pick(&ConvAlgo::ALL);
+    // An epilogue may change whether im2col is cheapest, and with that the order of the sums. So its
+    // passes over memory are made free, or it gets no room.
+    let takes_im2col = scene.pick(&[false, false, true]);
     if let Ok(gpu) = scene.device.as_rocm_device() {
-        gpu.backend().adjust_tuning(|tuning| {
-            tuning.forced.conv = Some(algo);
-            if algo != ConvAlgo::Im2col {
-                tuning.general.scratch_bytes = 0;
-            }
+        gpu.backend().adjust_tuning(|tuning| match takes_im2col {
+            true => (tuning.tiles.store_cost, tuning.tiles.launch_cost) = (0, 0),
+            false => tuning.general.scratch_bytes = 0,
         })?;
     }
     let (batch, side) = (scene.pick(&[1, 2]), scene.pick(&[5, 6, 8]));
