@@ -213,7 +213,7 @@ proptest! {
 
     #[test]
     fn a_convolution_keeps_to_its_scratch_memory_and_a_forced_one_launches_its_own_kernel(
-        (batch, inputs, outputs, side) in (1usize..5, 1usize..700, 1usize..700, (2usize..150).prop_map(|n| 2 * n)),
+        (batch, inputs, outputs, side) in (1usize..5, 1usize..700, 1usize..700, 3usize..300),
         (transposed, is_depthwise) in any::<(bool, bool)>(),
         mut target in select(Target::samples()),
         forced in prop::option::of(select(&ConvAlgo::ALL[..])),
@@ -227,8 +227,12 @@ proptest! {
         target.tuning.forced.conv = forced;
         let listing = lower(&op, &target, true);
         prop_assert!(listing.peak_scratch <= target.tuning.general.scratch_bytes);
+        if groups == 1 {
+            prop_assert_eq!(listing.launches == ["conv"], forced == Some(ConvAlgo::Direct));
+        }
         let wanted: &[&str] = match forced {
-            Some(ConvAlgo::Halo) => &["conv_weights", "conv_halo"],
+            // It loads pairs of pixels.
+            Some(ConvAlgo::Halo) if side % 2 == 0 => &["conv_weights", "conv_halo"],
             Some(ConvAlgo::Gather) => &["conv_weights", "conv_gather"],
             Some(ConvAlgo::Depthwise) if groups == inputs && !transposed => &["depthwise"],
             Some(ConvAlgo::Direct) => &["conv"],
