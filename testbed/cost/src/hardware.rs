@@ -2,8 +2,8 @@
 
 use wait_counters::Generation;
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Family {
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Family {
     /// With CDNA1, whose vector unit is the same.
     Vega,
     Cdna2,
@@ -11,6 +11,21 @@ pub(crate) enum Family {
     Rdna2,
     Rdna3,
     Rdna4,
+}
+
+impl Family {
+    pub fn is_gfx9(self) -> bool {
+        self < Family::Rdna2
+    }
+
+    pub fn is_cdna(self) -> bool {
+        matches!(self, Family::Cdna2 | Family::Cdna3)
+    }
+
+    /// Whether v0 holds all three work-item ids.
+    pub fn packs_workitem_ids(self) -> bool {
+        !matches!(self, Family::Vega | Family::Rdna2)
+    }
 }
 
 /// What every GPU of a target has in a compute unit (CU).

@@ -18,7 +18,7 @@ mod tests;
 
 pub use banks::LdsAccess;
 pub use counts::{Count, Counts};
-pub use hardware::{Chip, Hardware, Resources};
+pub use hardware::{Chip, Family, Hardware, Resources};
 pub use instruction::{Effect, Issue};
 pub use launch::Launch;
 pub use recorder::Recorder;

@@ -1,31 +1,7 @@
 //! The GPUs that can be simulated.
 
 use kernel_cost::Chip;
-
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub enum Family {
-    Vega,
-    Cdna2,
-    Cdna3,
-    Rdna2,
-    Rdna3,
-    Rdna4,
-}
-
-impl Family {
-    pub fn is_gfx9(self) -> bool {
-        self < Family::Rdna2
-    }
-
-    pub fn is_cdna(self) -> bool {
-        matches!(self, Family::Cdna2 | Family::Cdna3)
-    }
-
-    /// Whether v0 holds all three work-item ids.
-    pub fn packs_workitem_ids(self) -> bool {
-        !matches!(self, Family::Vega | Family::Rdna2)
-    }
-}
+pub use kernel_cost::Family;
 
 pub struct Target {
     pub name: &'static str,
