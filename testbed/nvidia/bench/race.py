@@ -49,6 +49,9 @@ def output_of(*command: str) -> str:
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode != 0:
         raise SystemExit(f"{' '.join(command)} failed:\n{done.stderr}")
+    # Each of our notices means that something slower stood in.
+    if "candle-rocm: " in done.stderr:
+        raise SystemExit(f"{' '.join(command)} was not at its best:\n{done.stderr}")
     return done.stdout
 
 

@@ -59,7 +59,9 @@ fn with_nvidia_isa(source: &str) -> String {
         "intrinsics.h",
         "load_once.h",
         "matrix_cores.h",
-        "tile_chain.h"
+        "scale_bytes.h",
+        "tile_chain.h",
+        "vector_tile.h"
     );
     let parts = source.split(LINE).map(|part| {
         let own = files.iter().find(|(start, _)| part.starts_with(start));
@@ -107,6 +109,22 @@ fn translate(option: &str) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn every_file_of_amds_instructions_is_replaced() {
+        let folder = concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/../../candle-kernels/hip/prelude/isa"
+        );
+        for file in std::fs::read_dir(folder).unwrap() {
+            let name = file.unwrap().file_name().into_string().unwrap();
+            let source = format!("\n#line 1 \"prelude/isa/{name}\"\nAMD'S OWN\n");
+            assert!(
+                !super::with_nvidia_isa(&source).contains("AMD'S OWN"),
+                "{name}"
+            );
+        }
+    }
+
     #[test]
     fn options_are_translated_kept_or_dropped() {
         let clang = "-O3 -std=c++17 -nogpuinc --offload-arch=sm_90 -DN=4 -ffp-contract=off";
