@@ -1,5 +1,5 @@
 .PHONY: run gguf example dist build-docker build-cpu lint references
-.PHONY: test test-all test-amdclang test-examples test-fork test-models test-rocm7 test-targets
+.PHONY: test test-all test-amdclang test-examples test-fork test-miopen test-models test-rocm7 test-targets
 
 TARGETS := gfx1100 gfx90a
 ALL_TARGETS := gfx1100 gfx90a gfx942 gfx1201 gfx1030 gfx1151 gfx906
@@ -58,6 +58,17 @@ test: test-targets
 test-all:
 	cargo xtask kernels
 	$(MAKE) test TARGETS="$(ALL_TARGETS)"
+	$(MAKE) test-miopen TARGETS="$(ALL_TARGETS)"
+
+# Only the testbed's ROCm 7 has MIOpen.
+test-miopen: export CANDLE_ROCM_ARCH = $(firstword $(TARGETS))
+test-miopen: export CANDLE_ROCM_MIOPEN = on
+test-miopen:
+	set -e; for target in $(TARGETS); do \
+		echo "== $$target"; \
+		cargo xtask sim --rocm 7 --arch $$target -- cargo xtask test --test lowering --test rocm_ops \
+			--test rocm_setups --only miopen --only conv:: $(WITH_ROCM); \
+	done
 
 test-rocm7: export CANDLE_SIM_ROCM = 7
 test-rocm7:

@@ -78,7 +78,7 @@ operations! {
     /// Weights that are not quantized.
     Floats { Weights: UP_TO_F32, }
     /// The last has the first vector of every row, then the second of every row, and so on.
-    Quantize { Q8: UP_TO_F32, F16Sliced: UP_TO_F32, F16Interleaved: UP_TO_F32, }
+    Quantize { Q8: UP_TO_F32, Q8Sliced: UP_TO_F32, F16Sliced: UP_TO_F32, F16Interleaved: UP_TO_F32, }
     Experts {
         Starts: BYTES, Gemv: UP_TO_F32, Short: UP_TO_F32, Tall: UP_TO_F32, Unaligned: UP_TO_F32,
     }
@@ -193,6 +193,10 @@ families! {
             QGEMM_64X128: Quantized, GroupedMatmulArgs, BLOCK;
             QGEMM_128X128: Quantized, GroupedMatmulArgs, BLOCK;
             QGEMM_128X256: Quantized, GroupedMatmulArgs, BLOCK;
+        }
+        "qgemm_int8" {
+            QGEMM_INT8_32X128: Quantized, GroupedMatmulArgs, BLOCK;
+            QGEMM_INT8_64X128: Quantized, GroupedMatmulArgs, BLOCK;
         }
     }
     "attention" {

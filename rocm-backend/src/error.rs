@@ -22,7 +22,7 @@ pub enum Error {
     #[non_exhaustive]
     NoSuchDevice { ordinal: usize, count: usize },
 
-    /// A HIP, hiprtc or rocBLAS function failed.
+    /// A function of one of ROCm's libraries failed.
     #[error("{call} failed: {message} (code {code})")]
     #[non_exhaustive]
     Call {
@@ -107,6 +107,14 @@ impl Error {
     pub(crate) fn deferred(op: &'static str, cause: Self) -> Self {
         let cause = Box::new(cause);
         Self::Deferred { op, cause }
+    }
+
+    /// For a notice that we do without a library, where advice to install ROCm would mislead.
+    pub(crate) fn into_reason(self) -> String {
+        match self {
+            Self::Library { reason, .. } => reason,
+            other => other.to_string(),
+        }
     }
 
     pub(crate) fn invalid(op: &'static str, reason: impl Into<String>) -> Self {

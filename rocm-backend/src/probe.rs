@@ -1,7 +1,7 @@
 //! What this machine has of ROCm, without opening a GPU.
 
 use crate::error::Result;
-use crate::hip::{hiprtc, Blas, GpuInfo, Hip};
+use crate::hip::{hiprtc, Blas, GpuInfo, Hip, Miopen};
 use crate::setup::Setup;
 use candle_kernels::hip::MODULES;
 use std::cmp::Reverse;
@@ -46,6 +46,11 @@ pub fn rocblas() -> Result<Library> {
 /// Whether rocBLAS is installed, and has kernels for the GPU.
 pub fn rocblas_serves(gpu: &GpuInfo) -> bool {
     Hip::library().is_ok_and(|hip| Blas::check_serves(hip, gpu).is_ok())
+}
+
+/// Whether MIOpen is installed, with the rocBLAS that it needs for the GPU. This loads it.
+pub fn miopen_serves(gpu: &GpuInfo) -> bool {
+    rocblas_serves(gpu) && Hip::library().and_then(Miopen::check_loads).is_ok()
 }
 
 /// What a process would run the GPU with.

@@ -51,12 +51,16 @@ pub fn compilation() -> Result<Compilation> {
     )
 }
 
+const SWITCH: &[(&str, Option<bool>)] = &[("auto", None), ("on", Some(true)), ("off", Some(false))];
+
 /// Whether rocBLAS gets every type or none. `None` leaves that to the tuning.
 pub fn blas() -> Result<Option<bool>> {
-    choice(
-        "CANDLE_ROCM_BLAS",
-        &[("auto", None), ("on", Some(true)), ("off", Some(false))],
-    )
+    choice("CANDLE_ROCM_BLAS", SWITCH)
+}
+
+/// The same for MIOpen and convolutions.
+pub fn miopen() -> Result<Option<bool>> {
+    choice("CANDLE_ROCM_MIOPEN", SWITCH)
 }
 
 pub enum TuningPlace {

@@ -1,7 +1,7 @@
 //! What a process runs a GPU with: the defaults, then the user's tuning file, then
-//! `CANDLE_ROCM_BLAS`.
+//! `CANDLE_ROCM_BLAS` and `CANDLE_ROCM_MIOPEN`.
 
-use crate::arch::{tuning_file, Arch, BlasTuning, Rocm, Target, Tuning, Unfit};
+use crate::arch::{tuning_file, Arch, BlasTuning, MiopenTuning, Rocm, Target, Tuning, Unfit};
 use crate::error::Result;
 use crate::hip::{Blas, GpuInfo, Hip};
 use crate::settings::{self, TuningPlace};
@@ -16,6 +16,8 @@ pub struct Setup {
     pub arch: Arch,
     /// What `CANDLE_ROCM_BLAS` says for every type, unless it is `auto`.
     pub blas: Option<bool>,
+    /// The same for `CANDLE_ROCM_MIOPEN` and every convolution. It is off if rocBLAS is.
+    pub miopen: Option<bool>,
     pub file: TuningFile,
 }
 
@@ -32,6 +34,8 @@ impl Setup {
     /// It opens no GPU, and times nothing.
     pub(crate) fn of(hip: &Hip, gpu: &GpuInfo) -> Result<Self> {
         let blas = settings::blas()?;
+        // MIOpen would load rocBLAS.
+        let miopen = blas.filter(|is_on| !is_on).or(settings::miopen()?);
         let mut arch = Arch::new(&gpu.target, gpu.wave_size, gpu.compute_units);
         arch.rocm = Rocm {
             major: hip.major_version()?,
@@ -49,7 +53,12 @@ impl Setup {
                 }
             }
         };
-        Ok(Self { arch, blas, file })
+        Ok(Self {
+            arch,
+            blas,
+            miopen,
+            file,
+        })
     }
 
     /// What a device that is opened now runs with.
@@ -63,6 +72,7 @@ impl Setup {
     /// The same if the file held `tuning`.
     pub fn target_with(&self, mut tuning: Tuning) -> Target {
         tuning.blas = self.blas.map_or(tuning.blas, BlasTuning::all);
+        tuning.miopen = self.miopen.map_or(tuning.miopen, MiopenTuning::all);
         let arch = self.arch.clone();
         Target { arch, tuning }
     }

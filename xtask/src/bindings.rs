@@ -7,15 +7,18 @@ use std::process::Command;
 struct Library {
     module: &'static str,
     header: &'static str,
-    /// Every one must exist in ROCm 6.2 and later, and in the NVIDIA bridge.
+    /// The testbed's release that has it, if the default one does not.
+    major: Option<u32>,
+    /// Every one must exist in ROCm 6.2 and later, and but for MIOpen's in the NVIDIA bridge.
     functions: &'static str,
     constants: &'static str,
 }
 
-const LIBRARIES: [Library; 3] = [
+const LIBRARIES: [Library; 4] = [
     Library {
         module: "hip",
         header: "hip/hip_runtime_api.h",
+        major: None,
         functions: "hip(Init|RuntimeGetVersion|GetDeviceCount|GetDevicePropertiesR0600|SetDevice\
             |MemGetInfo|Malloc|Free|HostMalloc|HostGetDevicePointer|Memcpy(HtoD|DtoH)Async\
             |Stream(CreateWithFlags|Synchronize)|Event(CreateWithFlags|Record|Synchronize|ElapsedTime)\
@@ -25,24 +28,35 @@ const LIBRARIES: [Library; 3] = [
     Library {
         module: "hiprtc",
         header: "hip/hiprtc.h",
+        major: None,
         functions: "hiprtc((Create|Compile|Destroy)Program|Get(ProgramLog|Code)(Size)?)",
         constants: "",
     },
     Library {
         module: "rocblas",
         header: "rocblas/rocblas.h",
+        major: None,
         functions: "rocblas_(create_handle|set_stream|set_atomics_mode|status_to_string|get_version_string\
             |gemm_strided_batched_ex)",
+        constants: "",
+    },
+    Library {
+        module: "miopen",
+        header: "miopen/miopen.h",
+        major: Some(7),
+        functions: "miopen(CreateWithStream|GetErrorString|Set4dTensorDescriptor\
+            |(Create|Destroy)(Tensor|Convolution)Descriptor|InitConvolutionDescriptor\
+            |SetConvolution(GroupCount|Attribute)|SetTransposeConvOutputPadding\
+            |ConvolutionForward(GetSolution|Immediate))",
         constants: "",
     },
 ];
 
 pub fn run() -> Result<()> {
-    let include = rocm_root::Release::default()
-        .ensure()?
-        .path()
-        .join("usr/include");
     for library in LIBRARIES {
+        let major = library.major;
+        let rocm = rocm_root::Release { major }.ensure()?;
+        let include = rocm.path().join("usr/include");
         let file = format!("rocm-backend/src/hip/sys/{}.rs", library.module);
         let mut bindgen = Command::new("bindgen");
         bindgen
@@ -65,6 +79,10 @@ pub fn run() -> Result<()> {
         bindgen
             .args(["--", "-D__HIP_PLATFORM_AMD__", "-idirafter"])
             .arg(&include);
+        // MIOpen's header is not valid C.
+        if library.module == "miopen" {
+            bindgen.args(["-x", "c++"]);
+        }
         let status = bindgen
             .status()
             .context("cannot run bindgen: `apt install bindgen libclang-dev`")?;

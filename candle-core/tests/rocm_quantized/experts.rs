@@ -10,7 +10,8 @@ use test_support::*;
 fn check(weights: &Weights, got: &Tensor, x: &Operand, ids: &Tensor) -> Result<()> {
     let ((batch, chosen), (_, columns, depth)) = (ids.dims2()?, weights.wide.dims3()?);
     let rows = x.wide.broadcast_as((batch, chosen, depth))?;
-    let expected = weights.mixture(&rows.flatten_to(1)?.contiguous()?, &elements(ids)?)?;
+    let target = gpu().as_rocm_device()?.arch();
+    let expected = weights.mixture(&rows.flatten_to(1)?.contiguous()?, &elements(ids)?, target)?;
     expected
         .map(|matrix| matrix.reshape((batch, chosen, columns)))?
         .check(got, x.gpu.dtype())

@@ -4,12 +4,14 @@ use anyhow::{ensure, Result};
 use candle_core::quantized::{GgmlDType, QMatMul};
 use candle_core::{DType, Device, Module, Tensor};
 use test_support::judge::{elements, equal, refused};
-use test_support::weights::{Weights, ACTIVATIONS, TYPES};
+use test_support::weights::{Rounding, Weights, ACTIVATIONS, TYPES};
 use test_support::*;
 
 const MOST_ROWS_AS_BYTES: usize = 8;
+/// Up to here the sizes decide whether small tiles serve, which take halves on every target.
+const MOST_ROWS_IN_SMALL_TILES: usize = 64;
 /// One number of rows for each method.
-const METHODS: [usize; 4] = [1, 8, 9, 200];
+const METHODS: [usize; 5] = [1, 8, 9, 70, 768];
 
 /// `from_qtensor` would make f32 tensors of the float types.
 fn layer(weights: &Weights, device: &Device) -> Result<QMatMul> {
@@ -21,14 +23,20 @@ fn check(weights: &Weights, x: &Tensor, wide: &Tensor) -> Result<()> {
     // A device counts its own calls to rocBLAS.
     let device = own_gpu();
     let got = layer(weights, &device)?.forward(&x.to_device(&device)?)?;
-    let used_blas = device.as_rocm_device()?.counters().blas_calls > 0;
-    let rows = wide.flatten_to(x.rank() - 2)?;
-    let rounding = weights.rounding(rows.dim(0)? <= MOST_ROWS_AS_BYTES, used_blas);
+    let (gpu, rows) = (device.as_rocm_device()?, wide.flatten_to(x.rank() - 2)?);
     let dims = [&x.dims()[..x.rank() - 1], &[weights.wide.dim(0)?]].concat();
-    let expected = weights.product(&rows, rounding)?;
-    expected
-        .map(|matrix| matrix.reshape(&dims[..]))?
-        .check(&got, x.dtype())
+    let holds = |rounding| {
+        let expected = weights.product(&rows, rounding)?;
+        expected
+            .map(|matrix| matrix.reshape(&dims[..]))?
+            .check(&got, x.dtype())
+    };
+    match rows.dim(0)? {
+        ..=MOST_ROWS_AS_BYTES => holds(Rounding::FEW_ROWS),
+        _ if gpu.counters().blas_calls > 0 => holds(Rounding::SLABS),
+        ..=MOST_ROWS_IN_SMALL_TILES if holds(Rounding::HALF_TILES).is_ok() => Ok(()),
+        _ => holds(Rounding::of_tiles(gpu.arch())),
+    }
 }
 
 /// The rows are spread over up to three dimensions.
@@ -84,9 +92,34 @@ fn tall_tiles() {
 #[test]
 fn hundreds_of_rows() {
     for_all(&TYPES, 1, |case, dtype| {
-        let (float, rows) = (case.pick(&ACTIVATIONS), case.pick(&[192, 200, 257]));
+        let (float, rows) = (case.pick(&ACTIVATIONS), case.pick(&[192, 257, 768, 777]));
         check_rows(case, (dtype, float), rows)
     });
+}
+
+/// Each target takes one kind by default, and a tuning can choose the other.
+#[test]
+fn tiles_of_halves_and_of_bytes() {
+    let kinds = [(false, Rounding::HALF_TILES), (true, Rounding::INT8_TILES)];
+    let variants = pairs(&pairs(&TYPES[3..], &kinds), &[0, 1]);
+    for_all(
+        &variants,
+        1,
+        |case, ((dtype, (is_int8, rounding)), tile)| {
+            let device = own_gpu();
+            device.as_rocm_device()?.backend().adjust_tuning(|tuning| {
+                (tuning.matmul.int8_tiles, tuning.forced.tile) = (is_int8, Some(tile));
+                tuning.matmul.max_small_quantized_m = MOST_ROWS_AS_BYTES;
+            })?;
+            let (float, rows) = (case.pick(&ACTIVATIONS), case.pick(&[9, 33, 65]));
+            let depth = 256 + dtype.block_size() * case.between(0, 3);
+            let columns = case.between(1, 40);
+            let weights = case.weights(dtype, &[columns, depth])?;
+            let x = case.activations(float, &[rows, depth])?;
+            let got = layer(&weights, &device)?.forward(&x.cpu.to_device(&device)?)?;
+            weights.product(&x.wide, rounding)?.check(&got, float)
+        },
+    );
 }
 
 /// Several tiles each way, with a depth that they share out.
@@ -145,7 +178,7 @@ fn huge_and_tiny_rows() {
     let variants = pairs(&[GgmlDType::Q4_0, GgmlDType::Q6K], &METHODS);
     for_all(&variants, 1, |case, (dtype, rows)| {
         let weights = case.weights(dtype, &[5, 256])?;
-        let sizes = (0..rows).map(|row| [1e25f32, 1e-25, 0., 1e6][row % 4]);
+        let sizes = (0..rows).map(|row| [1e34f32, 1e-25, 0., 1e6, 1e25][row % 5]);
         let sizes = Tensor::from_iter(sizes, &Device::Cpu)?.unsqueeze(1)?;
         let x = case.values(DType::F32, rows * 256, Values::Plain)?;
         let x = x.reshape((rows, 256))?.broadcast_mul(&sizes)?;

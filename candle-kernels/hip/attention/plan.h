@@ -26,7 +26,7 @@ template <class Element, u32 HEAD_SIZE, Variant VARIANT> struct Plan {
   static constexpr u32 SHARES = FEW ? SPLIT_KV_WAVES / PARTS : 1;
   static constexpr u32 ROWS = BLOCK / WAVE * WAVE_ROWS / SHARES;
   // In shared memory at a time. Many rows need a second block on the unit, to keep it busy.
-  static constexpr u32 KEY_BYTES = FEW || HEAD > 256 ? 16384 : UNIT_SHARED_BYTES / 8;
+  static constexpr u32 KEY_BYTES = FEW || HEAD > 256 || WAVE == 32 ? 16384 : 8192;
   static constexpr u32 LEAST_KEYS = has_matrix_cores<T> ? TILE * SHARES : 0;
   static constexpr u32 KEYS = greatest(LEAST_KEYS, least<u32>(64, KEY_BYTES / (HEAD * sizeof(T))));
 };

@@ -5,6 +5,7 @@
 #include "conv/implicit_tile.h"
 
 // A thread takes one pixel. The depth runs through the channels of one tap, and then of the next.
+// It keeps its place from fetch to fetch, so two copies of it could not take turns.
 template <class T, u32 ROWS> struct GatherStager {
   static_assert(CONV_TILE_PIXELS == BLOCK);
   static constexpr u32 PERIOD = 1, N = VECTOR_SIZE<T>;

@@ -2,15 +2,20 @@
 
 #include "elementwise/expr.h"
 #include "prelude/index.h"
+#include "prelude/load_once.h"
 
 template <u32 N> using EpilogueValues = Array<Values<N>, MAX_EXPR_INPUTS>;
 
-DEVICE const GemmGroup &group_of(const GemmGroup (&groups)[MAX_GEMM_GROUPS], u32 block) {
-  u32 index = 0;
+// Makes `block` a number among that group's blocks.
+DEVICE const GemmGroup &group_of(const LinearArgs &args, u32 &block) {
+  u32 index = 0, first = 0;
   UNROLL
   for (u32 j = 1; j < MAX_GEMM_GROUPS; j++)
-    index += block >= groups[j].first_block;
-  return groups[index];
+    if (block >= args.first_blocks[j])
+      index = j, first = args.first_blocks[j];
+  block -= first;
+  request_arguments(args.groups[index]);
+  return args.groups[index];
 }
 
 template <u32 N>

@@ -16,15 +16,18 @@ DEVICE auto stager(const T *first, u32 count, u64 line_stride, u64 depth_stride,
     return LineStager<T, LINES, ALIGNED>(start, depth_stride, depth);
 }
 
-template <Gemm FORM, class T, u32 ROWS, u32 COLUMNS>
-DEVICE void gemm(const MatmulArgs &args, u64 block) {
+// For COLUMNS of a tile that is WIDTH wide, from `skipped` on.
+template <Gemm FORM, class T, u32 ROWS, u32 COLUMNS, u32 WIDTH = COLUMNS>
+DEVICE void gemm(const MatmulArgs &args, u64 block, u32 skipped = 0) {
   constexpr bool ALIGNED = FORM != Gemm::Strided;
   constexpr bool TRANSPOSE_LHS = FORM == Gemm::TT || FORM == Gemm::TN;
   constexpr bool TRANSPOSE_RHS = FORM == Gemm::NN || FORM == Gemm::TN;
   const Matrix &lhs = args.lhs, &rhs = args.rhs;
   u64 split = block;
   MatmulTile<T> part(args, divmod(split, args.blocks_per_split), ROWS);
-  u64 first_column = part.column_tile * COLUMNS, k = split * args.k_per_split;
+  u64 first_column = part.column_tile * WIDTH + skipped, k = split * args.k_per_split;
+  if (WIDTH > COLUMNS && first_column >= args.n)
+    return;
   u32 columns = least<u64>(COLUMNS, args.n - first_column);
   u32 depth = least<u32>(args.k_per_split, args.k - k);
   const T *left = part.lhs + k * lhs.column_stride;
@@ -66,5 +69,14 @@ template <Gemm FORM, class T> DEVICE void gemm_128x128(const MatmulArgs &args, u
 }
 
 template <WideGemm FORM, class T> DEVICE void gemm_128x256(const MatmulArgs &args, u64 block) {
-  gemm<Gemm(FORM), T, 128, 256>(args, block);
+  if constexpr (has_matrix_cores<T> || !same<T, bf16>) {
+    gemm<Gemm(FORM), T, 128, 256>(args, block);
+  } else {
+    // Its operands are widened in registers, which leaves room for only half of the sums.
+    ROLLED
+    for (u32 skipped = 0; skipped < 256; skipped += 128) {
+      gemm<Gemm(FORM), T, 128, 128, 256>(read_here(args), block, skipped);
+      barrier();
+    }
+  }
 }

@@ -13,8 +13,8 @@ DEVICE void run_gemm_small(const LinearArgs &args, u32 block, Tail tail) {
                        StagedTiles<T, ROWS, Weights>>;
   auto &shared = Tiles::Shared::get();
 
-  const GemmGroup &group = group_of(args.groups, block);
-  u32 tile = block - group.first_block, first_row = divmod(tile, args.row_tiles) * ROWS;
+  const GemmGroup &group = group_of(args, block);
+  u32 tile = block, first_row = divmod(tile, args.row_tiles) * ROWS;
   u32 width = group.paired ? GEMM_SMALL_TILE / 2 : GEMM_SMALL_TILE, first_column = tile * width;
   // Past the last row or column that one is read again, and the sums are dropped.
   auto column_at = [&](u32 line) {

@@ -14,9 +14,9 @@ struct BlockColumns {
   const GemmGroup &group;
   u32 per_pair, first, count;
 
-  DEVICE BlockColumns(const LinearArgs &args, u32 block) : group(group_of(args.groups, block)) {
+  DEVICE BlockColumns(const LinearArgs &args, u32 block) : group(group_of(args, block)) {
     per_pair = group.paired ? 1 : 2;
-    first = (block - group.first_block) * args.pairs_per_block * per_pair;
+    first = block * args.pairs_per_block * per_pair;
     count = least(args.pairs_per_block * per_pair, group.n - first);
   }
 

@@ -2,6 +2,7 @@
 // this for itself while its first weights are in flight, which costs less than a launch.
 
 #include "matmul/gemv_lines.h"
+#include "prelude/tile_chain.h"
 
 template <class W> struct RowStager {
   // A run of a row as it was loaded. Converting it would wait for the load.
@@ -18,8 +19,9 @@ template <class W> struct RowStager {
     RawRun raw;
     UNROLL
     for (u32 part = 0; part < 4; part++)
-      if (run < depth / RUN && (part < 2 || is_wide))
-        raw.parts[part] = typed<Bytes>(from)[(first_run + run) * (is_wide ? 4 : 2) + part];
+      load_if((run < depth / RUN) & (part < 2 || is_wide),
+              (first_run + run) * (is_wide ? 4 : 2) + part,
+              [&](u32 at) { raw.parts[part] = typed<Bytes>(from)[at]; });
     return raw;
   }
 
@@ -59,13 +61,15 @@ template <class W> struct RowStager {
         Values<RUN> gain = values(second);
         update(x, [&](u32 i) { return x[i] * shrink * gain[i]; });
         round_to(args.dtype, x);
-        first = load(args.src, run + BLOCK);
-        second = load(args.gain, run + BLOCK);
-      } else {
-        first = second;
-        second = load(args.src, run + 2 * BLOCK);
+      }
+      if (run - thread_index() + BLOCK < depth / RUN) {
+        first = args.gain ? load(args.src, run + BLOCK) : second;
+        second = load(args.gain ? args.gain : args.src, run + (args.gain ? 1 : 2) * BLOCK);
       }
       W::stage(depth, run * RUN, x, true);
     }
+    // A load that nothing used would be waited for in each trip of the loop that follows.
+    arrive(first);
+    arrive(second);
   }
 };

@@ -8,16 +8,39 @@ template <class U> struct QuantizedUnit {
   static constexpr u32 RUNS = U::RUNS, WEIGHTS = RUNS * RUN;
   U unit;
 
-  // Neighbouring lanes hold the N elements from `at` on, and share a run. Runs are ordered so that
-  // neighbouring threads read neighbouring ones.
+  // Only weights with an offset need a run's sum.
+  using Factors = Vector<f32, 1 + U::OFFSET>;
+
+  // The units' first runs lie side by side, then their second, and so on, so that neighbouring
+  // threads read neighbouring ones. Each such plane starts in other banks, for those who write.
+  template <class Item> static DEVICE u32 offset_of(u32 depth, u32 unit, u32 r) {
+    constexpr u32 BANKS = 128;
+    static_assert(2 * (RUNS + 1) * BANKS <= STAGED_PADDING_BYTES);
+    u32 pitch = (depth / WEIGHTS * u32(sizeof(Item)) + BANKS - 1) / BANKS * BANKS + BANKS / RUNS;
+    return r * pitch + unit * sizeof(Item);
+  }
+  static DEVICE u8 *bytes_at(u32 depth, u32 unit, u32 r) {
+    return shared_at<u8>(offset_of<Bytes>(depth, unit, r));
+  }
+  static DEVICE Factors &factors_at(u32 depth, u32 unit, u32 r) {
+    return *shared_at<Factors>(offset_of<Bytes>(depth, 0, RUNS) +
+                               offset_of<Factors>(depth, unit, r));
+  }
+
+  // Neighbouring lanes hold the N elements from `at` on, and share a run.
   template <u32 N> static DEVICE void stage(u32 depth, u32 at, const Array<f32, N> &x, bool has) {
-    u32 slot = U::place_of(at / RUN) * (depth / WEIGHTS) + U::unit_of(at / RUN);
-    to_q8(x).store(shared_at<Bytes>(0) + slot, shared_at<Q8Factors>(depth) + slot, at, has);
+    u32 unit = U::unit_of(at / RUN), r = U::place_of(at / RUN);
+    Q8Part<N> part = to_q8(x);
+    if (has)
+      part.bytes.store(bytes_at(depth, unit, r) + at % RUN);
+    if (has && at % RUN == 0)
+      factors_at(depth, unit, r) = Factors::of([&](u32 i) { return part.factors[i]; });
   }
 
   static DEVICE Q8Block staged(u32 depth, u32 at, u32 r) {
-    u32 slot = r * (depth / WEIGHTS) + at;
-    return {shared_at<Bytes>(0)[slot], shared_at<Q8Factors>(depth)[slot]};
+    Factors factors = factors_at(depth, at, r);
+    return {Bytes::load(bytes_at(depth, at, r)),
+            Q8Factors::of([&](u32 i) { return factors[i * U::OFFSET]; })};
   }
 
   static DEVICE Q8Block stored(const LinearArgs &args, u32 row, u32 at, u32 r) {

@@ -67,7 +67,8 @@ template <class T, u32 LINES, bool ALIGNED> struct LineStager : LineShares<LINES
   const T *lines[COUNT];
   u64 depth_stride;
   u32 depth;
-  DepthVector<T> held[PERIOD][COUNT];
+  // Packing single elements would wait for them.
+  Choose<ALIGNED, DepthVector<T>, Array<Bits<T>, N>> held[PERIOD][COUNT];
 
   static DEVICE u32 offset(u32 slice) { return slice * SLICE<T> + Shares::vector() * N; }
 
@@ -79,23 +80,38 @@ template <class T, u32 LINES, bool ALIGNED> struct LineStager : LineShares<LINES
       lines[i] = start(Shares::line(i));
   }
 
+  DEVICE void load(u32 slice, u32 part, u32 i) {
+    u32 k = offset(slice + part);
+    if constexpr (ALIGNED) {
+      held[part][i] = DepthVector<T>::load(lines[i] + least(k, depth - N));
+    } else {
+      UNROLL
+      for (u32 j = 0; j < N; j++)
+        held[part][i][j] = bit_cast<Bits<T>>(lines[i][least(k + j, depth - 1) * depth_stride]);
+    }
+  }
+
   DEVICE void fetch(u32 slice) {
     UNROLL
-    for (u32 both = 0; both < COUNT * PERIOD; both++) {
-      u32 i = both / PERIOD, k = offset(slice + both % PERIOD);
-      if constexpr (ALIGNED)
-        held[both % PERIOD][i] = DepthVector<T>::load(lines[i] + least(k, depth - N));
-      else
-        held[0][i] = DepthVector<T>::of([&](u32 j) {
-          Bits<T> bits = bit_cast<Bits<T>>(lines[i][least(k + j, depth - 1) * depth_stride]);
-          return bit_cast<T>(Bits<T>(k + j < depth ? bits : 0));
-        });
-    }
+    for (u32 both = 0; both < COUNT * PERIOD; both++)
+      load(slice, both % PERIOD, both / PERIOD);
+  }
+
+  // One of the two slices of a fetch.
+  DEVICE void fetch_part(u32 slice, u32 part) {
+    UNROLL
+    for (u32 i = 0; i < COUNT; i++)
+      load(slice, part, i);
   }
 
   DEVICE void place(Slice<T, LINES> &to, u32 slice, u32 held_at) const {
     Shares::place_each(to, [&](u32 i) {
-      return ALIGNED ? zero_unless(offset(slice) < depth, held[held_at][i]) : held[held_at][i];
+      if constexpr (ALIGNED)
+        return zero_unless(offset(slice) < depth, held[held_at][i]);
+      else
+        return DepthVector<T>::of([&](u32 j) {
+          return bit_cast<T>(Bits<T>(offset(slice) + j < depth ? held[0][i][j] : 0));
+        });
     });
   }
 };

@@ -88,7 +88,9 @@ template <class T, u32 DOWN, u32 ACROSS> struct WaveGemm {
   // products follow it, and hide it.
   template <class L, class R, class F>
   DEVICE void multiply_slice_around(L left_at, R right_at, F staging) {
-    if constexpr (has_matrix_cores<T> && !BARRIER_WAITS_FOR_LOADS) {
+    // RDNA lacks the registers to hold their operands meanwhile.
+    constexpr bool IS_RDNA = LOADS_RETURN_IN_ORDER && WAVE == 32;
+    if constexpr (has_matrix_cores<T> && !BARRIER_WAITS_FOR_LOADS && !IS_RDNA) {
       constexpr u32 LAST = STEPS - 1, EARLY = STEPS == 1 ? DOWN / 2 : 0;
       UNROLL
       for (u32 step = 0; step < LAST; step++)

@@ -24,6 +24,7 @@ template <class T> DEVICE T field(const Planes &planes, u32 plane, u32 index) {
 }
 
 DEVICE f32 low_half(u32 pair) { return from_f16_bits(pair); }
+DEVICE f32 lone_half(u32 word) { return low_half(kept_apart(word)); }
 DEVICE f32 high_half(u32 pair) { return from_f16_bits(pair >> 16); }
 
 // BITS bits of each byte, from bit `shift` up.
@@ -46,6 +47,10 @@ template <u32 WEIGHT_BITS, u32 BLOCK_WEIGHTS, u32 RUNS_APART> struct Layout {
   static constexpr u32 BLOCK_UNITS = BLOCK_WEIGHTS / (RUNS * RUN);
   // Without an offset the bytes are signed. With one they are from 0 to 63.
   static constexpr bool OFFSET = BITS < 8;
+  // The byte that stands for zero, where the offset is no more than that.
+  static constexpr u32 ZERO = 0;
+  // Otherwise each two runs have the same scale and offset.
+  static constexpr bool SCALES_EACH_RUN = BITS == 2 || BITS == 3 || BITS == 6;
   static DEVICE u32 run_of(u32 unit, u32 r) {
     return (unit / SPREAD * RUNS + r) * SPREAD + unit % SPREAD;
   }
@@ -55,6 +60,7 @@ template <u32 WEIGHT_BITS, u32 BLOCK_WEIGHTS, u32 RUNS_APART> struct Layout {
 
 // Blocks of 32, with four or five bits a weight and perhaps a minimum.
 template <bool FIFTH_BIT, bool MINIMUM> struct SmallBlock : Layout<4 + FIFTH_BIT, 32, 1> {
+  static constexpr u32 ZERO = MINIMUM ? 0 : FIFTH_BIT ? 16 : 8;
   Bytes low;
   u32 high, factors;
 
@@ -65,8 +71,8 @@ template <bool FIFTH_BIT, bool MINIMUM> struct SmallBlock : Layout<4 + FIFTH_BIT
   }
 
   DEVICE Run run(u32, u32 r) const {
-    f32 scale = low_half(factors);
-    f32 offset = MINIMUM ? high_half(factors) : scale * (FIFTH_BIT ? -16 : -8);
+    f32 scale = MINIMUM ? low_half(factors) : lone_half(factors);
+    f32 offset = MINIMUM ? high_half(factors) : scale * -f32(ZERO);
     return {joined<4>(bit_field<4>(low, 4 * r), spread(high >> 16 * r)), scale, offset};
   }
 };
@@ -74,14 +80,16 @@ template <bool FIFTH_BIT, bool MINIMUM> struct SmallBlock : Layout<4 + FIFTH_BIT
 // A byte a weight, and one scale for UNITS units.
 template <class Scale, u32 PLANE, u32 UNITS> struct ByteBlock : Layout<8, UNITS * RUN, 1> {
   Bytes bytes;
-  Scale scale;
+  u32 scale;
 
   template <class P> DEVICE void load(const P &planes, u32 unit) {
     bytes = field<Bytes>(planes, 0, unit);
-    scale = field<Scale>(planes, PLANE, unit / UNITS);
+    scale = field<Bits<Scale>>(planes, PLANE, unit / UNITS);
   }
 
-  DEVICE Run run(u32, u32) const { return {bytes, widen(scale), 0}; }
+  DEVICE Run run(u32, u32) const {
+    return {bytes, is_half<Scale> ? lone_half(scale) : bit_cast<f32>(scale), 0};
+  }
 };
 
 // Blocks of 256 with four or five bits a weight, and a six-bit scale and minimum for each 32.
@@ -95,6 +103,7 @@ template <bool FIFTH_BIT> struct GroupedBlock : Layout<4 + FIFTH_BIT, 256, 2> {
   }
 
   DEVICE Run run(u32 unit, u32 r) const {
+    Bytes head = Bytes::of([&](u32 i) { return kept_apart(this->head[i]); });
     // The last four groups keep their low bits in the last word, and the rest in the spare
     // bits of the first four.
     auto six_bits = [&](u32 word, u32 nibble) {
@@ -138,9 +147,10 @@ template <> struct Unit<Quantized::Q2K> : Layout<2, 256, 2> {
 
 // Each run has a six-bit scale: low halves in two words, and high bits in a third.
 template <> struct Unit<Quantized::Q3K> : Layout<3, 256, 2> {
+  static constexpr u32 ZERO = 4;
   Bytes low, high;
   u32 scales[3];
-  f16 factor;
+  u32 factor;
 
   template <class P> DEVICE void load(const P &planes, u32 unit) {
     low = field<Bytes>(planes, 0, unit);
@@ -148,36 +158,37 @@ template <> struct Unit<Quantized::Q3K> : Layout<3, 256, 2> {
     UNROLL
     for (u32 i = 0; i < 3; i++)
       scales[i] = field<u32>(planes, 2, unit / 4 * 3 + i);
-    factor = field<f16>(planes, 3, unit / 4);
+    factor = field<u16>(planes, 3, unit / 4);
   }
 
   DEVICE Run run(u32 unit, u32 r) const {
     u32 late = unit & 2, shift = (r % 2 * 2 + unit % 2) * 8 + late * 2;
     u32 six_bits = ((r < 2 ? +scales[0] : +scales[1]) >> shift & 15) |
                    (scales[2] >> (shift + (r & 2)) & 3) << 4;
-    f32 scale = widen(factor) * (i32(six_bits) - 32);
+    f32 scale = lone_half(factor) * (i32(six_bits) - 32);
     return {joined<2>(bit_field<2>(low, 2 * r), bit_field<1>(high, late * 2 + r)), scale,
-            scale * -4};
+            scale * -f32(ZERO)};
   }
 };
 
 // Each run has a signed byte for a scale.
 template <> struct Unit<Quantized::Q6K> : Layout<6, 256, 4> {
+  static constexpr u32 ZERO = 32;
   Bytes low, high;
   u64 scales;
-  f16 factor;
+  u32 factor;
 
   template <class P> DEVICE void load(const P &planes, u32 unit) {
     low = field<Bytes>(planes, 0, unit);
     high = field<Bytes>(planes, 1, unit / 4 * 2 + unit % 2);
     scales = field<u64>(planes, 2, unit / 4);
-    factor = field<f16>(planes, 3, unit / 8);
+    factor = field<u16>(planes, 3, unit / 8);
   }
 
   DEVICE Run run(u32 unit, u32 r) const {
-    f32 scale = widen(factor) * (signed char)(u32(scales >> 32 * r) >> unit % 4 * 8);
+    f32 scale = lone_half(factor) * (signed char)(u32(scales >> 32 * r) >> unit % 4 * 8);
     return {joined<4>(bit_field<4>(low, 4 * r), bit_field<2>(high, (unit & 2) + 4 * r)), scale,
-            scale * -32};
+            scale * -f32(ZERO)};
   }
 };
 

@@ -34,7 +34,9 @@ template <u32 N> struct Q8Part {
 using Q8Block = Q8Part<RUN>;
 
 // RUN / N neighbouring lanes share a block, which comes out the same however many they are.
-template <u32 N> DEVICE Q8Part<N> to_q8(const Array<f32, N> &x) {
+// SHARING neighbouring blocks get one scale.
+template <u32 SHARING = 1, u32 N> DEVICE Q8Part<N> to_q8(const Array<f32, N> &x) {
+  constexpr u32 LANES = SHARING * RUN / N;
   // The floor keeps the reciprocal finite.
   f32 largest = 0x1p-110f, spoiled = 0;
   UNROLL
@@ -42,8 +44,8 @@ template <u32 N> DEVICE Q8Part<N> to_q8(const Array<f32, N> &x) {
     largest = fmax(largest, fabs(x[i]));
     spoiled = fma(x[i], 0.0f, spoiled);
   }
-  f32 scale = fma(reduce_in_wave(largest, RUN / N, Larger()), 1.0f / 127,
-                  reduce_in_wave(spoiled, RUN / N, Plus()));
+  f32 scale = fma(reduce_in_wave(largest, LANES, Larger()), 1.0f / 127,
+                  reduce_in_wave(spoiled, LANES, Plus()));
   f32 inverse = rough_reciprocal(scale);
   i32 sum = 0;
   auto bytes = Vector<u32, N / 4>::of([&](u32 word) {

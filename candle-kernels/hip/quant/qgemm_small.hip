@@ -1,6 +1,7 @@
 // GEMM of a short prompt or a small batch with quantized weights, and the ops after them.
 // CUDA counterpart: mmq_gguf/.
 
+#define WAVES_PER_SIMD 2
 #include "quant/qgemm_small.h"
 
 template <Quantized FORMAT, class>

@@ -34,6 +34,27 @@ DEVICE u64 sliced(const SlicedRows &layout, u64 row, u32 at) {
          run % 2 * RUN + at % RUN;
 }
 
+// The same for the slices of `qgemm_int8`. Runs past the row's end are zeros.
+template <class T> DEVICE void quantize_to_q8_slices(const QuantizeArgs &args, u64 block) {
+  const SlicedRows &layout = args.sliced;
+  u64 index = global_thread(block), count = args.rows * layout.slices * 2;
+  // Neighbouring threads take the rows of one slice, if those are neighbours.
+  u64 both = least(index, count - 1) / 2;
+  bool is_by_slice = layout.row_stride < layout.slice_stride;
+  u64 inner_count = is_by_slice ? args.rows : layout.slices;
+  u64 outer = both / inner_count, inner = both - outer * inner_count;
+  u64 row = is_by_slice ? inner : outer, slice = is_by_slice ? outer : inner;
+  u32 side = index % 2, at = (2 * slice + side) * RUN;
+  Array<f32, RUN> x =
+      load_run(typed<T>(args.src) + row * args.length + least(at, args.length - RUN));
+  Q8Block rounded = to_q8<2>(at < args.length ? x : Array<f32, RUN>{});
+  Bytes *to = typed<Bytes>(args.dst) + slice * layout.slice_stride + row * layout.row_stride;
+  if (index >= count)
+    return;
+  to[side] = rounded.bytes;
+  reinterpret_cast<Q8Factors *>(to + 2)[side] = rounded.factors;
+}
+
 // A block takes a row. There are few blocks, so a thread waits for many loads at once, and keeps
 // the first of them for the second pass.
 template <class T, bool INTERLEAVED>
@@ -80,6 +101,8 @@ DEVICE void quantize_to_f16(const QuantizeArgs &args, u64 row) {
 template <Quantize FORM, class T> DEVICE void quantize(const QuantizeArgs &args, u64 block) {
   if constexpr (FORM == Quantize::Q8)
     quantize_to_q8<T>(args, block);
+  else if constexpr (FORM == Quantize::Q8Sliced)
+    quantize_to_q8_slices<T>(args, block);
   else
     quantize_to_f16<T, FORM == Quantize::F16Interleaved>(args, block);
 }

@@ -76,7 +76,8 @@ fn check(
     let ids = case.expert_ids(experts, slots);
     let x = case.activations(input, &[slots / shared, depth])?;
     let rows = x.wide.unsqueeze(1)?.repeat((1, shared, 1))?;
-    let mut expected = weights.mixture(&rows.reshape((slots, depth))?, &ids)?;
+    let target = gpu().as_rocm_device()?.arch();
+    let mut expected = weights.mixture(&rows.reshape((slots, depth))?, &ids, target)?;
     let mut call = Call::new(&x.cpu, None, &ids, chosen)?;
     if weighted {
         let factors = case.operand(DType::F32, &[tokens, chosen], Values::Plain)?;
@@ -134,7 +135,10 @@ fn an_id_out_of_range_is_reported_once() {
             "{error:?}"
         );
         let got = good.run(function, &weights, &device)?;
-        weights.mixture(&x.wide, &ids)?.check(&got, DType::F32)
+        let target = device.as_rocm_device()?.arch();
+        weights
+            .mixture(&x.wide, &ids, target)?
+            .check(&got, DType::F32)
     });
 }
 

@@ -59,11 +59,15 @@ fn float_tiles(inputs: &mut Inputs) -> Outputs {
 }
 
 fn quantized_tiles(inputs: &mut Inputs) -> Outputs {
-    let force = |tuning: &mut Tuning| tuning.forced.matmul = Some(MatmulAlgo::QGemm);
-    in_each_tile(inputs, force, |inputs| {
-        let layer = layer(inputs, &[20, 256], GgmlDType::Q4K)?;
-        Ok(vec![layer.forward(&inputs.values(&[70, 256])?)?])
-    })
+    let mut results = Vec::new();
+    for algo in [MatmulAlgo::QGemm, MatmulAlgo::QGemmInt8] {
+        let force = |tuning: &mut Tuning| tuning.forced.matmul = Some(algo);
+        results.extend(in_each_tile(inputs, force, |inputs| {
+            let layer = layer(inputs, &[20, 256], GgmlDType::Q4K)?;
+            Ok(vec![layer.forward(&inputs.values(&[70, 256])?)?])
+        })?);
+    }
+    Ok(results)
 }
 
 fn convolution_tiles(inputs: &mut Inputs) -> Outputs {

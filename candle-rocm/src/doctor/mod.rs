@@ -246,12 +246,11 @@ impl Findings {
             "         tuning: {}",
             anonymous(&setup.file.to_string())
         )?;
-        if let Some(is_on) = setup.blas {
-            writeln!(
-                out,
-                "           CANDLE_ROCM_BLAS={}",
-                if is_on { "on" } else { "off" }
-            )?;
+        let miopen = setup.miopen.filter(|_| setup.blas != Some(false));
+        for (library, is_on) in [("BLAS", setup.blas), ("MIOPEN", miopen)] {
+            if let Some(mode) = is_on.map(|is_on| if is_on { "on" } else { "off" }) {
+                writeln!(out, "           CANDLE_ROCM_{library}={mode}")?;
+            }
         }
         match &setup.file {
             TuningFile::Read(path, tuning) => {

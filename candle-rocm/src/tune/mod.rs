@@ -10,7 +10,7 @@ mod timer;
 mod workload;
 
 use anyhow::{anyhow, ensure, Context, Result};
-use rocm_backend::{probe, Setup, Tuning, TuningFile};
+use rocm_backend::{probe, GpuInfo, Setup, Tuning, TuningFile};
 use search::{Bench, Event, Flaw, Search};
 use std::io::{self, Write};
 use std::num::NonZeroUsize;
@@ -60,7 +60,7 @@ pub fn run(options: &Options) -> Result<()> {
     let device = crate::gpu::open(options.device)?;
     let info = device.as_rocm_device()?.backend().info().clone();
     let setup = probe::setup(&info)?;
-    let (arch, keys) = (setup.arch.clone(), select(&options.keys, &setup)?);
+    let (arch, keys) = (setup.arch.clone(), select(&options.keys, &setup, &info)?);
     let given = options.from.as_ref().map(|path| {
         TuningFile::read(path, &arch)
             .map_err(|unfit| anyhow!("cannot start from {path:?}: {unfit}"))
@@ -123,11 +123,17 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn select(parts: &[String], setup: &Setup) -> Result<Vec<&'static str>> {
+fn select(parts: &[String], setup: &Setup, gpu: &GpuInfo) -> Result<Vec<&'static str>> {
     let tuning = Tuning::new(&setup.arch);
     let mut keys = Vec::from_iter(SUITES.iter().flat_map(|suite| suite.keys(&tuning)));
-    // `CANDLE_ROCM_BLAS` would make their candidates all the same.
+    // A variable, or a library that is missing, would make their candidates all the same.
     keys.retain(|key| setup.blas.is_none() || !key.starts_with("blas."));
+    let wants = |key: &&str| parts.is_empty() || parts.iter().any(|part| key.contains(part));
+    let is_miopens = |key: &&str| key.starts_with("miopen.");
+    let wants_miopen = keys.iter().any(|key| is_miopens(key) && wants(key));
+    if setup.miopen.is_some() || (wants_miopen && !probe::miopen_serves(gpu)) {
+        keys.retain(|key| !is_miopens(key));
+    }
     for part in parts {
         ensure!(
             keys.iter().any(|key| key.contains(part)),
@@ -135,7 +141,7 @@ fn select(parts: &[String], setup: &Setup) -> Result<Vec<&'static str>> {
             keys.join(", ")
         );
     }
-    keys.retain(|key| parts.is_empty() || parts.iter().any(|part| key.contains(part)));
+    keys.retain(wants);
     Ok(keys)
 }
 

@@ -4,7 +4,7 @@ use super::workload::Op::{self, *};
 use super::workload::Workload;
 use candle_core::quantized::GgmlDType::{Q4K, Q4_0, Q5K, Q6K, Q8_0};
 use candle_core::DType::{self, BF16, F16, F32, F64};
-use rocm_backend::{ConvAlgo, Tuning};
+use rocm_backend::{ConvAlgo, MatmulAlgo, Tuning};
 
 /// An op and a type, at several sizes.
 type Row = (Op, DType, &'static [&'static [usize]]);
@@ -61,6 +61,11 @@ const PRODUCTS: &[&[usize]] = &[
 #[rustfmt::skip]
 const UPSAMPLING: &[&[usize]] = &[&[1, 512, 256, 24, 4, 2], &[4, 256, 128, 16, 2, 2], &[1, 128, 64, 96, 4, 2]];
 
+fn through_scratch(tuning: &mut Tuning) {
+    tuning.forced.conv = Some(ConvAlgo::Im2col);
+    tuning.forced.matmul = Some(MatmulAlgo::DequantGemm);
+}
+
 /// An algorithm's parameters come before the thresholds that choose it over another, and
 /// otherwise what matters most comes first, in case time runs out.
 #[rustfmt::skip]
@@ -73,6 +78,16 @@ pub const SUITES: &[Suite] = &[
         (Linear, BF16, &[&[1, 896, 896], &[1, 3072, 8192]]),
         (Experts(Q4K), F32, &[&[1, 16, 2048, 1408]]),
     ]),
+    Suite::new("slabs", &["general.scratch_bytes"], &[
+        (Conv, F16, &[&[1, 128, 128, 192, 3, 1, 1]]),
+        (TransposedConv, F16, &[&[1, 128, 64, 96, 4, 2]]),
+        (Quantized(Q4K), F32, &[&[800, 3584, 12800]]),
+    ]).pinned(through_scratch),
+    Suite::new("tiles of bytes", &["matmul.int8_tiles"], &[
+        (Quantized(Q4K), F32, &[&[96, 3584, 3584], &[560, 6912, 2560]]),
+        (Quantized(Q8_0), F32, &[&[256, 3584, 512]]),
+        (Experts(Q4K), F32, &[&[64, 16, 2048, 1408]]),
+    ]).pinned(|tuning| tuning.matmul.min_dequant_gemm_m = usize::MAX),
     Suite::new("tiles and splits", &["tiles.*"], &[
         (Quantized(Q4K), F32, &[&[96, 3584, 3584], &[160, 2560, 6912], &[288, 5120, 5120], &[560, 6912, 2560], &[1100, 3072, 3072]]),
         (Quantized(Q8_0), F32, &[&[80, 4864, 896], &[256, 3584, 512], &[400, 1024, 1024]]),
@@ -81,6 +96,7 @@ pub const SUITES: &[Suite] = &[
         (Matmul, F32, &[&[197, 768, 3072], &[384, 5120, 1280]]),
         (Conv, F16, &[&[1, 640, 640, 24, 3, 1, 1], &[1, 128, 128, 192, 3, 1, 1]]),
         (Conv, F32, &[&[8, 128, 128, 28, 3, 1, 1], &[1, 512, 512, 7, 3, 1, 1]]),
+        (TransposedConv, F16, &[&[1, 128, 64, 96, 4, 2], &[2, 512, 256, 24, 4, 2]]),
     ]),
     Suite::new("f32 products", &["blas.f32"], &[(Matmul, F32, PRODUCTS)]),
     Suite::new("f16 products", &["blas.f16"], &[(Matmul, F16, PRODUCTS)]),
@@ -89,7 +105,7 @@ pub const SUITES: &[Suite] = &[
         (TransposedConv, F16, UPSAMPLING),
         (TransposedConv, BF16, UPSAMPLING),
         (Quantized(Q4K), F32, &[&[560, 6912, 2560], &[1100, 3072, 3072]]),
-    ]).pinned(|tuning| tuning.forced.conv = Some(ConvAlgo::Im2col)),
+    ]).pinned(through_scratch),
     Suite::new("quantized prompts", &["matmul.min_dequant_gemm_m"], &[
         (Quantized(Q4K), F32, &[&[96, 3584, 3584], &[160, 2560, 6912], &[288, 5120, 5120], &[560, 6912, 2560], &[1100, 3072, 3072]]),
         (Quantized(Q8_0), BF16, &[&[112, 1536, 8960], &[224, 4864, 896], &[448, 2048, 2048], &[900, 1536, 4096]]),
@@ -119,13 +135,11 @@ pub const SUITES: &[Suite] = &[
         (Experts(Q4K), F32, &[&[6, 16, 2048, 1408], &[12, 16, 2048, 1408], &[24, 16, 2048, 1408]]),
         (Experts(Q8_0), F32, &[&[20, 40, 1536, 512], &[40, 40, 1536, 512], &[80, 40, 1536, 512]]),
     ]),
-    Suite::new("convolutions", &["conv.*", "general.scratch_bytes"], &[
+    Suite::new("convolutions", &["conv.*"], &[
         (Conv, F32, &[&[8, 3, 64, 224, 7, 2, 1], &[8, 128, 128, 28, 3, 1, 1], &[1, 512, 512, 7, 3, 1, 1], &[8, 256, 64, 56, 1, 1, 1], &[4, 144, 144, 56, 3, 1, 144]]),
         (Conv, F16, &[&[1, 128, 128, 192, 3, 1, 1], &[1, 640, 640, 24, 3, 1, 1], &[16, 96, 192, 40, 3, 2, 1], &[4, 384, 384, 14, 7, 1, 384]]),
         (Conv, F16, &[&[4, 128, 128, 56, 3, 1, 32], &[4, 256, 256, 28, 3, 1, 32], &[4, 512, 512, 14, 3, 1, 32], &[2, 320, 320, 48, 3, 2, 1]]),
         (TransposedConv, F16, &[&[1, 128, 64, 96, 4, 2]]),
-        // `scratch_bytes` also bounds dequantized weights.
-        (Quantized(Q4K), F32, &[&[288, 3584, 12800], &[800, 5120, 5120]]),
     ]),
     Suite::new("reductions", &["general.reduce_loads"], &[
         (Sum, F32, &[&[30000, 200, 1], &[4000, 1536, 1], &[24, 150000, 1], &[1, 3000, 1280], &[64, 196, 384]]),
@@ -153,6 +167,22 @@ pub const SUITES: &[Suite] = &[
     ]),
     Suite::new("f64 products", &["blas.f64"], &[
         (Matmul, F64, &[&[100, 768, 768], &[600, 400, 600], &[1024, 1024, 1024]]),
+    ]),
+    // Last, since MIOpen compiles kernels for each workload.
+    Suite::new("MIOpen in f32", &["miopen.f32"], &[
+        (Conv, F32, &[&[8, 128, 128, 28, 3, 1, 1], &[8, 256, 64, 56, 1, 1, 1], &[1, 512, 512, 7, 3, 1, 1]]),
+    ]),
+    Suite::new("MIOpen in halves", &["miopen.halves"], &[
+        (Conv, F16, &[&[1, 128, 128, 192, 3, 1, 1], &[16, 96, 192, 40, 3, 2, 1]]),
+        (Conv, BF16, &[&[1, 640, 640, 24, 3, 1, 1]]),
+    ]),
+    Suite::new("MIOpen in groups", &["miopen.grouped"], &[
+        (Conv, F32, &[&[4, 144, 144, 56, 3, 1, 144]]),
+        (Conv, F16, &[&[4, 256, 256, 28, 3, 1, 32]]),
+    ]),
+    Suite::new("MIOpen, transposed", &["miopen.transposed"], &[
+        (TransposedConv, F16, &[&[1, 128, 64, 96, 4, 2]]),
+        (TransposedConv, F32, &[&[1, 512, 256, 24, 4, 2]]),
     ]),
 ];
 

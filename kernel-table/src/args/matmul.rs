@@ -22,6 +22,8 @@ shared! {
     const MAX_PAIRS_PER_BLOCK = 128;
     /// The pairs that a team of lanes takes at once, in `gemv_rows`.
     const GEMV_ROWS_PAIRS = 2;
+    /// The most that a staged row of q8 blocks takes beyond its blocks, to avoid bank conflicts.
+    const STAGED_PADDING_BYTES = 1280;
     /// The most slots whose products `gemv_experts` adds up.
     const MAX_SUMMED_SLOTS = 32;
     ---
@@ -97,7 +99,6 @@ shared! {
     /// One output. If it is `paired` its epilogue takes the products with both matrices, and
     /// otherwise the two are the same. The pitch counts units of 16 bytes.
     struct GemmGroup {
-        first_block: u32,
         /// Its number among the outputs of its step.
         output: u32,
         n: u32,
@@ -121,6 +122,7 @@ shared! {
     }
 
     /// Linear layers of the contiguous (m, k) `src`. Their products are rounded to `dtype`.
+    /// The first 64 bytes, a cache line, hold all that a GEMV needs beside its own group.
     struct LinearArgs {
         src: Address,
         /// What `QuantizeArgs::scales` holds, or null if `src` is of `dtype`.
@@ -135,6 +137,8 @@ shared! {
         pairs_per_block: u32,
         /// That the launch has.
         blocks: u32,
+        /// Of each group. Those that are not used have the largest number.
+        first_blocks: [u32; 3],
         row_tiles: FastDivmod,
         slots: Slots,
         groups: [GemmGroup; 3],

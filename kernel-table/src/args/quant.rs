@@ -24,8 +24,9 @@ shared! {
         dst_type: u32,
     }
 
-    /// Rows of f16 as an even number of slices of 32, padded with zeros. Strides count vectors. If
-    /// they are `crossed`, the second run of 16 in each two slices changes places with the third.
+    /// Rows of f16, or of q8 blocks in as much room, as an even number of slices of 32, padded with
+    /// zeros. Strides count vectors. If halves are `crossed`, the second run of 16 in each two slices
+    /// changes places with the third.
     struct SlicedRows { slice_stride: u64, row_stride: u64, slices: u32, crossed: u32, }
 
     struct QuantizeArgs {

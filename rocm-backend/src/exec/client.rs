@@ -18,6 +18,7 @@ pub struct Counters {
     /// Launches of our kernels and of custom ones.
     pub launches: u64,
     pub blas_calls: u64,
+    pub miopen_calls: u64,
     /// Stretches of ops for which a plan had to be compiled, and those that found one in the cache.
     pub plans_compiled: u64,
     pub plan_hits: u64,

@@ -128,6 +128,7 @@ impl Job {
         let mut counters = origin.client.counters.lock();
         counters.launches += std::mem::take(&mut stream.launches);
         counters.blas_calls += std::mem::take(&mut stream.blas_calls);
+        counters.miopen_calls += std::mem::take(&mut stream.miopen_calls);
         counters.plans_compiled += u64::from(was_compiled);
         if is_new {
             counters.ops += stretch.op_count() as u64;

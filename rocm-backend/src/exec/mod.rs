@@ -15,6 +15,7 @@ mod gpu;
 mod job;
 mod missed_updates;
 mod modules;
+mod on_demand;
 mod plan_cache;
 mod queue;
 mod read_only;

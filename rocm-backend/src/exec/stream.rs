@@ -1,10 +1,11 @@
-//! Where lowering's launches go: HIP's stream, and rocBLAS.
+//! Where lowering's launches go: HIP's stream, rocBLAS and MIOpen.
 
 use super::context::Context;
 use super::generated::GeneratedKernels;
 use super::modules::Modules;
-use crate::error::{notice, notice_once, Error, Result};
-use crate::hip::{Blas, Function, Gemm, LaunchConfig, Refusal};
+use super::on_demand::OnDemand;
+use crate::error::{notice_once, Error, Result};
+use crate::hip::{Blas, ConvProblem, Function, Gemm, LaunchConfig, Miopen};
 use crate::lower::{Grid, Stream};
 use crate::memory::{Block, Packing, Staging};
 use arrayvec::ArrayVec;
@@ -19,9 +20,8 @@ pub struct GpuStream {
     /// Those of the shortcut that is being lowered, with their names.
     pub ready: ArrayVec<(Function, &'static str), 2>,
     pub staging: Staging,
-    /// Unset until a matmul wants it, and then `None` if rocBLAS cannot serve this GPU.
-    blas: Option<Option<Blas>>,
-    blas_requests: u64,
+    blas: OnDemand<Blas>,
+    miopen: OnDemand<Miopen>,
     scratch: Vec<Block>,
     /// What the trace calls the launches of the step that is being lowered.
     pub op_name: &'static str,
@@ -30,6 +30,7 @@ pub struct GpuStream {
     /// Since the executor last took them.
     pub launches: u64,
     pub blas_calls: u64,
+    pub miopen_calls: u64,
 }
 
 impl GpuStream {
@@ -40,13 +41,14 @@ impl GpuStream {
             generated: GeneratedKernels::default(),
             ready: ArrayVec::new(),
             staging: Staging::new(context.hip)?,
-            blas: None,
-            blas_requests: 0,
+            blas: OnDemand::new("matmul uses our own kernels, not rocBLAS"),
+            miopen: OnDemand::new("convolutions use our own kernels, not MIOpen"),
             scratch: Vec::new(),
             op_name: "",
             has_taken_cell: false,
             launches: 0,
             blas_calls: 0,
+            miopen_calls: 0,
         })
     }
 
@@ -68,31 +70,6 @@ impl GpuStream {
         self.context.traced(self.op_name, name, launch)?;
         self.launches += 1;
         Ok(())
-    }
-
-    fn start_blas(&mut self) {
-        let context = self.context;
-        let start = || Blas::new(context.hip, &context.stream, &context.info);
-        let started = start().or_else(|refusal| {
-            if refusal.is_final || context.memory.release_cache().is_err() {
-                return Err(refusal);
-            }
-            start()
-        });
-        let Refusal { error, is_final } = match started {
-            Ok(blas) => return self.blas = Some(Some(blas)),
-            Err(refusal) => refusal,
-        };
-        self.blas = is_final.then_some(None);
-        if is_final || self.blas_requests == 1 {
-            let reason = match error {
-                Error::Library { reason, .. } => reason,
-                other => other.to_string(),
-            };
-            notice(format_args!(
-                "matmul uses our own kernels, not rocBLAS: {reason}"
-            ));
-        }
     }
 }
 
@@ -120,18 +97,14 @@ impl Stream for GpuStream {
     }
 
     fn has_blas(&mut self) -> bool {
-        if self.blas.is_none() {
-            // While memory is short, each try comes after twice as many matmuls as the last.
-            self.blas_requests += 1;
-            if self.blas_requests.is_power_of_two() {
-                self.start_blas();
-            }
-        }
-        matches!(self.blas, Some(Some(_)))
+        let Context {
+            hip, stream, info, ..
+        } = self.context;
+        (self.blas).request(self.context, || Blas::new(hip, stream, info))
     }
 
     unsafe fn gemm(&mut self, gemm: &Gemm) -> Result<bool> {
-        let Some(Some(blas)) = &mut self.blas else {
+        let Some(blas) = self.blas.started() else {
             return Ok(false);
         };
         match (self.context).traced(self.op_name, || "rocBLAS".into(), || blas.gemm(gemm)) {
@@ -141,6 +114,44 @@ impl Stream for GpuStream {
             }
             outcome => outcome.map(|()| {
                 self.blas_calls += 1;
+                true
+            }),
+        }
+    }
+
+    fn has_miopen(&mut self) -> bool {
+        // MIOpen calls rocBLAS, which would abort on a GPU that it does not serve.
+        if !self.has_blas() {
+            notice_once!("convolutions use our own kernels, not MIOpen: it needs rocBLAS");
+            return false;
+        }
+        let Context { hip, stream, .. } = self.context;
+        (self.miopen).request(self.context, || Miopen::new(hip, stream))
+    }
+
+    unsafe fn convolve(&mut self, problem: &ConvProblem, [x, w, y]: [Address; 3]) -> Result<bool> {
+        let declined = |error: Error| {
+            let reason = error.into_reason();
+            notice_once!("our own kernels do the convolutions that MIOpen fails: {reason}");
+            Ok(false)
+        };
+        let solution = match self.miopen.started().map(|it| it.solution(problem)) {
+            Some(Ok(Some(solution))) => solution,
+            Some(Err(error)) => return declined(error),
+            _ => return Ok(false),
+        };
+        let addresses = match self.push_scratch(solution.workspace_bytes) {
+            Err(Error::OutOfMemory { .. }) => return Ok(false),
+            workspace => [x, w, y, workspace?],
+        };
+        let Some(miopen) = self.miopen.started() else {
+            return Ok(false);
+        };
+        let convolve = || miopen.convolve(problem, solution, addresses);
+        match (self.context).traced(self.op_name, || "MIOpen".into(), convolve) {
+            Err(error) if Miopen::declined(&error) => declined(error),
+            outcome => outcome.map(|()| {
+                self.miopen_calls += 1;
                 true
             }),
         }

@@ -43,16 +43,22 @@ pub fn check_starts(hip: &Hip, rocblas: &Path, target: &str) -> Result<(), Refus
     if !library.is_some_and(|library| has_kernels(&library, target)) {
         return Err(lasting(format!("has no kernels for {target}")));
     }
-    let room = hip.allocate(HANDLE_BYTES).ok().flatten();
+    check_room(hip)?;
     let mut handle = std::ptr::null_mut();
-    // SAFETY: nothing has used the memory, and the handle is destroyed only if it was made.
+    // SAFETY: the handle is destroyed only if it was made.
     unsafe {
-        let _ = hip.free(room.ok_or_else(|| refusal(NO_ROOM.into(), false))?);
         match (api.create)(&mut handle) {
             0 => (api.destroy)(handle),
             status => return Err(lasting(format!("does not start (status {status})"))),
         };
     }
+    Ok(())
+}
+
+pub fn check_room(hip: &Hip) -> Result<(), Refusal> {
+    let room = hip.allocate(HANDLE_BYTES).ok().flatten();
+    // SAFETY: nothing has used the memory.
+    let _ = unsafe { hip.free(room.ok_or_else(|| refusal(NO_ROOM.into(), false))?) };
     Ok(())
 }
 

@@ -7,11 +7,13 @@ pub mod fork;
 mod handles;
 mod hipblaslt;
 pub mod hiprtc;
+mod miopen;
 mod rocblas;
 mod runtime;
 mod sys;
 mod tensile;
 
 pub use handles::{Event, Function, LaunchConfig, Module, PinnedMemory, Stream};
+pub use miopen::{ConvProblem, Miopen};
 pub use rocblas::{Blas, Gemm, GemmOperand};
 pub use runtime::{GpuInfo, Hip, Refusal};

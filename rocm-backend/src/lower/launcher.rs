@@ -2,7 +2,7 @@
 
 use crate::arch::Target;
 use crate::error::{Error, Result};
-use crate::hip::Gemm;
+use crate::hip::{ConvProblem, Gemm};
 use crate::ir::{self, DType, Operation, Storage};
 use candle_kernels::hip::args::{Address, BLOCK};
 use candle_kernels::hip::{Family, Instance};
@@ -89,6 +89,14 @@ pub trait Stream {
     /// # Safety
     /// The operands describe device memory that the matmul may read and write.
     unsafe fn gemm(&mut self, gemm: &Gemm) -> Result<bool>;
+
+    fn has_miopen(&mut self) -> bool;
+
+    /// The same for MIOpen, which takes its workspace as scratch memory.
+    ///
+    /// # Safety
+    /// The addresses are of the problem's input, weights and output.
+    unsafe fn convolve(&mut self, problem: &ConvProblem, addresses: [Address; 3]) -> Result<bool>;
 
     /// Memory that lasts until the step has been lowered. Scratch is a stack.
     fn push_scratch(&mut self, bytes: usize) -> Result<Address>;

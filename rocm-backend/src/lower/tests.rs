@@ -6,7 +6,7 @@ use super::matmul::{self, MatmulProblem};
 use super::step::{BoundStep, Step};
 use crate::arch::{AttentionAlgo, ConvAlgo, MatmulAlgo, Target};
 use crate::error::Result;
-use crate::hip::Gemm;
+use crate::hip::{ConvProblem, Gemm};
 use crate::ir::testing::seeded;
 use crate::ir::{verify, Attention, AttentionInputs, Conv, DType, Kind, QuantType};
 use candle_kernels::hip::args::Address;
@@ -52,6 +52,15 @@ impl Stream for Listing {
     unsafe fn gemm(&mut self, _: &Gemm) -> Result<bool> {
         assert!(self.has_blas);
         self.launches.push("rocBLAS");
+        Ok(true)
+    }
+
+    fn has_miopen(&mut self) -> bool {
+        self.has_blas
+    }
+
+    unsafe fn convolve(&mut self, _: &ConvProblem, _: [Address; 3]) -> Result<bool> {
+        self.launches.push("MIOpen");
         Ok(true)
     }
 
@@ -179,6 +188,7 @@ proptest! {
             MatmulAlgo::Blas => &[if has_blas { "rocBLAS" } else { launches[0] }],
             MatmulAlgo::QGemv => &["qgemv"],
             MatmulAlgo::QGemm => &["qgemm"],
+            MatmulAlgo::QGemmInt8 => &["qgemm_int8"],
             MatmulAlgo::DequantGemm => &["dequantize"],
         };
         if matmul::supports(algo, &MatmulProblem::linear(&op).unwrap(), &target.arch) {
@@ -227,6 +237,7 @@ proptest! {
         target.tuning.forced.conv = forced;
         let listing = lower(&op, &target, true);
         prop_assert!(listing.peak_scratch <= target.tuning.general.scratch_bytes);
+        prop_assert_eq!(listing.launches.contains(&"MIOpen"), forced == Some(ConvAlgo::Miopen));
         if groups == 1 {
             prop_assert_eq!(listing.launches == ["conv"], forced == Some(ConvAlgo::Direct));
         }
@@ -236,6 +247,7 @@ proptest! {
             Some(ConvAlgo::Gather) => &["conv_weights", "conv_gather"],
             Some(ConvAlgo::Depthwise) if groups == inputs && !transposed => &["depthwise"],
             Some(ConvAlgo::Direct) => &["conv"],
+            Some(ConvAlgo::Miopen) => &["MIOpen"],
             _ => return Ok(()),
         };
         prop_assert_eq!(listing.launches, wanted);
@@ -244,13 +256,17 @@ proptest! {
 
 #[test]
 fn a_prompt_takes_rocblas_only_where_that_outruns_our_kernel() {
-    let prompt = linear([512, 4096, 4096], DType::F32, Some(QuantType::Q4_0));
+    let prompt = linear([1024, 4096, 4096], DType::F32, Some(QuantType::Q4_0));
     for target in Target::samples() {
         let outruns = target.arch.has_matrix_cores && !target.arch.is_radeon;
         for has_blas in [false, true] {
             let launches = lower(&prompt, &target, has_blas).launches;
             assert_eq!(launches.contains(&"rocBLAS"), outruns && has_blas);
-            assert_eq!(launches.contains(&"qgemm"), !(outruns && has_blas));
+            let tiles = match target.arch.has_matrix_cores {
+                true => "qgemm",
+                false => "qgemm_int8",
+            };
+            assert_eq!(launches.contains(&tiles), !(outruns && has_blas));
         }
     }
 }

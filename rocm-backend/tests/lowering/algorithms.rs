@@ -52,8 +52,8 @@ fn float_matmuls() {
     }
 }
 
-/// The GEMV kernels round the activations to bytes.
-const ROUNDED_ACTIVATIONS: f64 = 1. / 127.;
+/// The GEMV kernels and the int8 tiles round the activations to bytes.
+pub const ROUNDED_ACTIVATIONS: f64 = 1. / 127.;
 
 #[test]
 fn quantized_matmuls() {
@@ -90,7 +90,7 @@ fn matmuls_of_experts() {
                 Input::ids(m, EXPERTS),
             ];
             let kind = Kind::GroupedMatmul(inputs[1].quant);
-            for algo in [MatmulAlgo::QGemv, MatmulAlgo::QGemm] {
+            for algo in [MatmulAlgo::QGemv, MatmulAlgo::QGemm, MatmulAlgo::QGemmInt8] {
                 let got = run(
                     |target| target.tuning.forced.matmul = Some(algo),
                     kind,

@@ -1,6 +1,7 @@
 //! Lowering on a GPU, with tunings and limits that no real one has.
 
 mod algorithms;
+mod convolutions;
 mod limits;
 mod masks;
 mod tiles;
@@ -98,6 +99,7 @@ struct Outcome {
     values: Vec<f64>,
     launches: u64,
     blas_calls: u64,
+    miopen_calls: u64,
 }
 
 /// The result has the type of the first input, if that is f16, and otherwise f32.
@@ -130,11 +132,13 @@ fn run(tune: impl FnOnce(&mut Target), kind: Kind, inputs: &[Input], dims: &[usi
     let Counters {
         launches,
         blas_calls,
+        miopen_calls,
         ..
     } = device.counters();
     Outcome {
         values: bytes.chunks(dtype.size()).map(value).collect(),
         launches: launches - before.launches,
         blas_calls,
+        miopen_calls,
     }
 }

@@ -16,3 +16,6 @@ template <class F> DEVICE void load_if(bool is_wanted, u32 index, F load) {
   if (is_wanted)
     load(index);
 }
+
+// They lie in the GPU's own constant bank.
+template <class Args> DEVICE void request_arguments(const Args &) {}

@@ -14,8 +14,6 @@ pub const TYPES: [GgmlDType; 15] = [
 ];
 pub const ACTIVATIONS: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
 
-/// Activations that share a scale when they are bytes.
-const RUN: usize = 16;
 /// gfx90a's matrix instructions take a smaller f16 for zero.
 const LEAST_NORMAL_F16: f64 = 1. / (1 << 14) as f64;
 
@@ -53,12 +51,27 @@ pub struct Weights {
 /// What a product rounds its operands to, before it sums in f32.
 #[derive(Clone, Copy, Debug)]
 pub enum Rounding {
-    /// The activations, to 127 steps on each side of zero in each run.
-    Bytes,
+    /// The activations, to 127 steps on each side of zero in each run of this many.
+    Bytes(usize),
     /// Both operands, to this type.
     Both(DType),
     /// The activations, to the type of float weights.
     Activations(DType),
+}
+
+/// The methods of docs/quantized.md.
+impl Rounding {
+    pub const FEW_ROWS: Self = Self::Bytes(16);
+    pub const HALF_TILES: Self = Self::Both(DType::F16);
+    pub const INT8_TILES: Self = Self::Bytes(32);
+    pub const SLABS: Self = Self::Both(DType::BF16);
+
+    pub fn of_tiles(target: &str) -> Self {
+        match target == "gfx906" || target.starts_with("gfx103") {
+            true => Self::INT8_TILES,
+            false => Self::HALF_TILES,
+        }
+    }
 }
 
 impl Case {
@@ -166,25 +179,18 @@ impl Weights {
         epsilon(DType::F32) * self.largest
     }
 
-    /// The methods of docs/quantized.md, for few rows, in slabs, and in tiles.
-    pub fn rounding(&self, few_rows: bool, used_blas: bool) -> Rounding {
-        match self.float_type() {
-            Some(float) => Rounding::Activations(float),
-            None if few_rows => Rounding::Bytes,
-            None if used_blas => Rounding::Both(DType::BF16),
-            None => Rounding::Both(DType::F16),
-        }
-    }
-
-    /// For the matrix `x`, in f64.
+    /// For the matrix `x`, in f64. Float weights have their own rounding.
     pub fn product(&self, x: &Tensor, rounding: Rounding) -> Result<Expected> {
         self.product_with(&self.wide, x, rounding)
     }
 
     /// Row i of `x` meets the expert `chosen[i]`.
-    pub fn mixture(&self, x: &Tensor, chosen: &[u32]) -> Result<Expected> {
+    pub fn mixture(&self, x: &Tensor, chosen: &[u32], target: &str) -> Result<Expected> {
         let (experts, columns, _) = self.wide.dims3()?;
-        let rounding = self.rounding(chosen.len() <= 2 * experts, false);
+        let rounding = match chosen.len() <= 2 * experts {
+            true => Rounding::FEW_ROWS,
+            false => Rounding::of_tiles(target),
+        };
         let zeros = Tensor::zeros((chosen.len(), columns), DType::F64, &Device::Cpu)?;
         let (mut exact, mut noise) = (zeros.clone(), zeros);
         for expert in (0..experts).filter(|&expert| chosen.contains(&(expert as u32))) {
@@ -199,10 +205,11 @@ impl Weights {
     }
 
     fn product_with(&self, weights: &Tensor, x: &Tensor, rounding: Rounding) -> Result<Expected> {
+        let rounding = self.float_type().map_or(rounding, Rounding::Activations);
         let magnitudes = x.abs()?;
         // For each activation, the error of its term for each unit of the weight.
         let errors = match rounding {
-            Rounding::Bytes => half_steps(&magnitudes)?,
+            Rounding::Bytes(run) => half_steps(&magnitudes, run)?,
             Rounding::Both(float) => magnitudes.affine(epsilon(float), 0.)?,
             Rounding::Activations(DType::F16) => {
                 magnitudes.affine(epsilon(DType::F16) / 2., LEAST_NORMAL_F16)?
@@ -223,9 +230,9 @@ impl Weights {
 }
 
 /// Zero and the largest of a run fall on a step. The others are at most half a step from one.
-fn half_steps(magnitudes: &Tensor) -> Result<Tensor> {
+fn half_steps(magnitudes: &Tensor, run: usize) -> Result<Tensor> {
     let all = elements::<f64>(magnitudes)?;
-    let errors = all.chunks(RUN).flat_map(|run| {
+    let errors = all.chunks(run).flat_map(|run| {
         let largest = run.iter().copied().fold(0., f64::max);
         let on_step = move |x| x == 0. || x == largest;
         run.iter()

@@ -19,7 +19,7 @@ const TILED: &[&str] = &[
     "experts_unaligned",
 ];
 const CONV: &[&str] = &["conv_gather_", "conv_halo_", "conv_pointwise_"];
-const QGEMM: &[&str] = &["qgemm_"];
+const QGEMM: &[&str] = &["qgemm_32x", "qgemm_64x", "qgemm_128x", "qgemm_small_"];
 const ATTENTION: &[&str] = &["attn_prefill_", "attn_masked_", "attn_split_kv_"];
 const WMMA: &[&str] = &["gfx11", "gfx120"];
 const CDNA: &[&str] = &["gfx908", "gfx90a", "gfx942", "gfx950"];
@@ -44,7 +44,7 @@ const RULES: &[Rule] = &[
     Rule { families: QGEMM, dtypes: &[""], targets: WMMA, instructions: &["v_wmma_"] },
     Rule { families: QGEMM, dtypes: &[""], targets: CDNA, instructions: &["v_mfma_"] },
     Rule { families: QGEMM, dtypes: &[""], targets: &["gfx906", "gfx103"], instructions: HALF_DOT },
-    Rule { families: &["qgemv_"], dtypes: &[""], targets: &["gfx906", "gfx908", "gfx90a", "gfx94", "gfx95", "gfx103", "gfx11", "gfx120"], instructions: BYTE_DOT },
+    Rule { families: &["qgemv_", "qgemm_int8_"], dtypes: &[""], targets: &["gfx906", "gfx908", "gfx90a", "gfx94", "gfx95", "gfx103", "gfx11", "gfx120"], instructions: BYTE_DOT },
     Rule { families: ATTENTION, dtypes: &["_f16", "_bf16"], targets: WMMA, instructions: &["v_wmma_"] },
     Rule { families: ATTENTION, dtypes: &["_f16"], targets: CDNA, instructions: &["v_mfma_"] },
     Rule { families: ATTENTION, dtypes: &["_bf16"], targets: SINCE_CDNA2, instructions: &["v_mfma_"] },

@@ -20,7 +20,8 @@ for release in $ROCM_RELEASES; do
         if has libamdhip64-dev "$release" $suite && has librocblas-dev "$release" $suite; then
             pin 'src:roc*' $suite 990
             # Only hipBLASLt has kernels of AMD's with gfx1201's matrix instructions.
-            [ "$ROCM_RELEASES" != 7 ] || extra=libhipblaslt1/$suite
+            # Debian's MIOpen 6 starts a compiler that only the root has, and 7 uses hiprtc.
+            [ "$ROCM_RELEASES" != 7 ] || extra="libhipblaslt1/$suite libmiopen-dev/$suite"
             # This is the host's apt: without the option, its dpkg would install on the host.
             exec apt-get -o DPkg::Chroot-Directory="$1" \
                 install --yes hipcc libamdhip64-dev ${extra-} librocblas-dev/$suite

@@ -10,8 +10,16 @@
 #else
 #define OCCUPANCY
 #endif
+// Before LLVM 22, a barrier on gfx11 and gfx12 waits for every load. That works around a fault in
+// the order of global stores, which our barriers do not order anyway.
+#if defined(__GFX11__) || defined(__GFX12__)
+#define BARRIERS __attribute__((target("back-off-barrier")))
+#else
+#define BARRIERS
+#endif
 #define KERNEL(threads)                                                                            \
-  extern "C" __attribute__((global, amdgpu_flat_work_group_size(1, threads))) OCCUPANCY void
+  extern "C" __attribute__((global, amdgpu_flat_work_group_size(1, threads)))                      \
+  OCCUPANCY BARRIERS void
 #define ARGUMENT const
 #define LIBRARY_FUNCTION(name, parameters, ...)                                                    \
   extern "C" __attribute__((device)) f32 __ocml_##name##_f32 parameters(f32);                      \
@@ -21,7 +29,10 @@
 
 // Every gfx9 part has 64 lanes, not only CDNA. The blocks on a compute unit, or on RDNA a pair
 // of them, share its LDS.
-#if defined(__GFX8__) || defined(__GFX9__)
+#if defined(__gfx950__)
+constexpr u32 WAVE = 64;
+constexpr u32 UNIT_SHARED_BYTES = 160 << 10;
+#elif defined(__GFX8__) || defined(__GFX9__)
 constexpr u32 WAVE = 64;
 constexpr u32 UNIT_SHARED_BYTES = 64 << 10;
 #else

@@ -25,13 +25,15 @@ template <class Args> DEVICE const Args &read_here(const Args &args) {
   return (&args)[offset];
 }
 
-// Whatever the fences say, LLVM 21 drains every counter at a barrier, except on CDNA2 and later and
-// on RDNA1 and RDNA2.
-#if defined(__gfx90a__) || defined(__gfx942__) || defined(__gfx950__) || defined(__GFX10__)
+// Whatever the fences say, LLVM drains every counter at a barrier on the targets before CDNA2.
+#if defined(__gfx90a__) || defined(__gfx942__) || defined(__gfx950__) ||                           \
+    !(defined(__GFX8__) || defined(__GFX9__))
 constexpr bool BARRIER_WAITS_FOR_LOADS = false;
 #else
 constexpr bool BARRIER_WAITS_FOR_LOADS = true;
 #endif
+
+constexpr bool LOADS_RETURN_IN_ORDER = true;
 
 // No instruction is moved past this. Else reads start so early that their results are spilled.
 DEVICE void keep_order() { __builtin_amdgcn_sched_barrier(0); }

@@ -12,7 +12,7 @@ fn gpu(shrink: usize) -> Result<Gpu> {
     let device = Device::new_rocm(0)?;
     device.as_rocm_device()?.set_fusion(true);
     let mut setup = probe::setup(device.as_rocm_device()?.backend().info())?;
-    setup.blas = None;
+    (setup.blas, setup.miopen) = (None, None);
     Ok(Gpu {
         setup,
         device,
@@ -60,6 +60,12 @@ const SMALL: &[(&str, usize, &[Workload])] = &[
     ("bf16 products", 4, &[Workload(Matmul, BF16, &[33, 41, 35])]),
     ("f64 products", 4, &[Workload(Matmul, F64, &[33, 41, 35])]),
     ("tiles and splits", 2, &[Workload(Quantized(Q4K), F32, &[65, 768, 9]), Workload(Experts(Q8_0), F32, &[3, 2, 544, 9]), Workload(Conv, F32, &[1, 8, 40, 9, 3, 1, 1])]),
+    ("slabs", 4, &[Workload(Conv, F16, &[1, 32, 40, 12, 3, 2, 1]), Workload(Quantized(Q8_0), BF16, &[9, 32, 17])]),
+    ("tiles of bytes", 4, &[Workload(Quantized(Q4K), F32, &[65, 256, 9]), Workload(Experts(Q8_0), F32, &[3, 2, 64, 9])]),
+    ("MIOpen in f32", 4, &[Workload(Conv, F32, &[1, 4, 6, 5, 3, 1, 1])]),
+    ("MIOpen in halves", 4, &[Workload(Conv, BF16, &[1, 4, 6, 5, 3, 1, 1])]),
+    ("MIOpen in groups", 4, &[Workload(Conv, F32, &[1, 4, 6, 5, 3, 1, 2])]),
+    ("MIOpen, transposed", 4, &[Workload(TransposedConv, F16, &[1, 4, 6, 3, 2, 2])]),
     ("products of halves in f32", 4, &[Workload(TransposedConv, F16, &[1, 16, 8, 5, 2, 2]), Workload(TransposedConv, BF16, &[1, 16, 8, 5, 2, 2])]),
     ("quantized prompts", 4, &[Workload(Quantized(Q8_0), BF16, &[70, 32, 17]), Workload(Quantized(Q8_0), BF16, &[770, 32, 9])]),
     ("quantized batches", 4, &[Workload(Quantized(Q4_0), F32, &[12, 64, 17]), Workload(Quantized(Q4_0), F32, &[127, 64, 17])]),
@@ -90,6 +96,7 @@ fn every_candidate_and_each_end_of_every_range_gives_right_results() -> Result<(
     let mut gpu = gpu(1)?;
     let device = gpu.device.as_rocm_device()?.clone();
     let has_rocblas = probe::rocblas_serves(device.backend().info());
+    let has_miopen = probe::miopen_serves(device.backend().info());
     for suite in SUITES {
         let small = SMALL.iter().find(|small| small.0 == suite.name);
         let &(_, units, workloads) = small.context(suite.name)?;
@@ -125,10 +132,12 @@ fn every_candidate_and_each_end_of_every_range_gives_right_results() -> Result<(
                 counts.insert((
                     after.launches - before.launches,
                     after.blas_calls - before.blas_calls,
+                    after.miopen_calls - before.miopen_calls,
                 ));
             }
             let shows = CHANGE_LAUNCHES.iter().any(|part| key.contains(part))
-                || (has_rocblas && key.starts_with("blas."));
+                || (has_rocblas && key.starts_with("blas."))
+                || (has_miopen && key.starts_with("miopen."));
             assert!(counts.len() > 1 || !shows, "{key} changed nothing");
         }
     }

@@ -20,6 +20,8 @@ pub enum MatmulAlgo {
     QGemv,
     /// Our tiled kernel for quantized weights, and for experts.
     QGemm,
+    /// The same for quantized weights by dot products of bytes, to which it rounds the activations.
+    QGemmInt8,
     /// Quantized weights written out as bf16, part by part, for a float GEMM.
     DequantGemm,
 }
@@ -46,10 +48,12 @@ pub enum ConvAlgo {
     /// im2col and a GEMM, or for a transposed convolution a GEMM and col2im.
     Im2col,
     Direct,
+    /// AMD's library, which is loaded when it is first wanted.
+    Miopen,
 }
 
 impl MatmulAlgo {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Gemv,
         Self::GemvFused,
         Self::GemvRows,
@@ -59,6 +63,7 @@ impl MatmulAlgo {
         Self::Blas,
         Self::QGemv,
         Self::QGemm,
+        Self::QGemmInt8,
         Self::DequantGemm,
     ];
 
@@ -74,13 +79,14 @@ impl AttentionAlgo {
 }
 
 impl ConvAlgo {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::Pointwise,
         Self::Halo,
         Self::Gather,
         Self::Depthwise,
         Self::Im2col,
         Self::Direct,
+        Self::Miopen,
     ];
 }
 

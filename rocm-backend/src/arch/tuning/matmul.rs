@@ -7,10 +7,17 @@ tunables! {
         /// More rocBLAS calls than this cost more than copying an operand so that one call will do.
         max_blas_calls: usize = 8, in 1..=256, tries [1, 2, 4, 8, 16, 32];
         /// From how many rows on `DequantGemm` pays. That takes matrix cores that are much faster
-        /// than `QGemm` can feed, and memory fast enough for the extra pass.
-        min_dequant_gemm_m: usize =
-            if arch.has_matrix_cores && !arch.is_radeon { 192 } else { NEVER },
+        /// than `QGemm` can feed, and memory fast enough for the extra pass. gfx90a's have half the
+        /// rate of gfx942's, so each row gains much less there.
+        min_dequant_gemm_m: usize = match arch.has_matrix_cores && !arch.is_radeon {
+                true if arch.is_any(&["gfx90a"]) => 768,
+                true => 192,
+                false => NEVER,
+            },
             in 9..=NEVER, tries [65, 128, 192, 384, 768, NEVER];
+        /// Whether `QGemmInt8` stands in for `QGemm`. Where there are no matrix cores for f16, a dot
+        /// product of bytes does twice the work of one of halves.
+        int8_tiles: bool = arch.is_any(&["gfx906", "gfx103"]), in false..=true, tries [false, true];
         /// With more slots for each expert, tiles read less than a pass over the weights for each
         /// slot.
         max_gemv_slots_per_expert: usize = 2, in 0..=64, tries [1, 2, 4, 8];

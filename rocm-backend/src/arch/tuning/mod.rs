@@ -7,6 +7,7 @@ mod attention;
 mod blas;
 mod conv;
 mod matmul;
+mod miopen;
 mod others;
 mod tiles;
 mod tunable;
@@ -16,6 +17,7 @@ pub use attention::AttentionTuning;
 pub use blas::BlasTuning;
 pub use conv::ConvTuning;
 pub use matmul::MatmulTuning;
+pub use miopen::MiopenTuning;
 pub use others::{ElementwiseTuning, GeneralTuning};
 pub use tiles::TileTuning;
 pub use tunable::{Tunable, Value};
@@ -31,6 +33,7 @@ pub struct Tuning {
     pub attention: AttentionTuning,
     pub tiles: TileTuning,
     pub conv: ConvTuning,
+    pub miopen: MiopenTuning,
     pub elementwise: ElementwiseTuning,
     pub general: GeneralTuning,
 }
@@ -45,18 +48,20 @@ impl Tuning {
             attention: AttentionTuning::new(arch),
             tiles: TileTuning::new(arch),
             conv: ConvTuning::new(arch),
+            miopen: MiopenTuning::new(arch),
             elementwise: ElementwiseTuning::new(arch),
             general: GeneralTuning::new(arch),
         }
     }
 
-    fn families(&mut self) -> [&mut dyn Family; 7] {
+    fn families(&mut self) -> [&mut dyn Family; 8] {
         [
             &mut self.blas,
             &mut self.matmul,
             &mut self.attention,
             &mut self.tiles,
             &mut self.conv,
+            &mut self.miopen,
             &mut self.elementwise,
             &mut self.general,
         ]

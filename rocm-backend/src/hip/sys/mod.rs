@@ -1,4 +1,4 @@
-//! Raw bindings, loaded at run time. `cargo xtask bindings` writes the three files.
+//! Raw bindings, loaded at run time. `cargo xtask bindings` writes the four files.
 
 #![allow(
     dead_code,
@@ -15,6 +15,7 @@
 
 pub mod hip;
 pub mod hiprtc;
+pub mod miopen;
 pub mod rocblas;
 #[cfg(test)]
 #[cfg(feature = "rocm")]

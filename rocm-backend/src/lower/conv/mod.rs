@@ -6,6 +6,7 @@ mod epilogue;
 mod gemm;
 mod geometry;
 mod implicit;
+mod miopen;
 mod select;
 
 pub use geometry::Convolution;

@@ -1,11 +1,12 @@
 //! The choice of a convolution's algorithm.
 
 use super::depthwise::PlaneTile;
-use super::gemm;
 use super::geometry::{area, Convolution};
 use super::implicit::{Strips, TILE_PIXELS};
+use super::{gemm, miopen};
 use crate::arch::{ConvAlgo, Target};
 use crate::error::{Error, Result};
+use crate::hip::ConvProblem;
 use crate::lower::costs::Costs;
 use crate::lower::launcher::{Launcher, Op};
 
@@ -16,16 +17,25 @@ pub enum ConvChoice {
     Depthwise(PlaneTile),
     Im2col,
     Direct,
+    Miopen(ConvProblem),
 }
 
 impl ConvChoice {
     /// For an op with no empty operand. The direct kernels support every convolution.
     pub fn new(convolution: &Convolution, target: &Target) -> Self {
+        let Convolution { conv, src, .. } = *convolution;
+        let (tuning, is_grouped) = (&target.tuning, conv.groups > 1);
+        let wants_miopen = tuning.miopen.takes(src.dtype, conv.transposed, is_grouped);
+        let asked = [tuning.forced.conv, wants_miopen.then_some(ConvAlgo::Miopen)];
+        (asked.into_iter().flatten())
+            .find_map(|algo| Self::with(algo, convolution, target))
+            .unwrap_or_else(|| Self::own(convolution, target))
+    }
+
+    /// The best of our own.
+    fn own(convolution: &Convolution, target: &Target) -> Self {
         use ConvAlgo::*;
         let with = |algo| Self::with(algo, convolution, target);
-        if let Some(forced) = target.tuning.forced.conv.and_then(with) {
-            return forced;
-        }
         let is_grouped = convolution.conv.groups > 1;
         if is_grouped && convolution.group_channels()[0] < target.tuning.conv.min_group_channels {
             return with(Depthwise).unwrap_or(Self::Direct);
@@ -55,6 +65,7 @@ impl ConvChoice {
             ConvAlgo::Depthwise => PlaneTile::new(convolution, target).map(Self::Depthwise),
             ConvAlgo::Im2col => gemm::supports(convolution, &target.tuning).then_some(Self::Im2col),
             ConvAlgo::Direct => Some(Self::Direct),
+            ConvAlgo::Miopen => miopen::problem(convolution, target).map(Self::Miopen),
         }
     }
 
@@ -122,9 +133,21 @@ fn im2col_cost(convolution: &Convolution, costs: &Costs) -> f64 {
 
 impl Launcher<'_> {
     pub(in crate::lower) fn conv(&mut self, choice: &ConvChoice, op: &Op) -> Result<()> {
-        let op = &Convolution::of(op)
+        let convolution = Convolution::of(op)
             .ok_or_else(|| Error::invalid(op.name, "wrong number of operands"))?;
+        self.convolve(choice, &convolution)
+    }
+
+    fn convolve(&mut self, choice: &ConvChoice, op: &Convolution) -> Result<()> {
+        let depth = self.stream.scratch_depth();
         let sums = match choice {
+            ConvChoice::Miopen(problem) => match self.miopen_conv(op, problem)? {
+                Some(sums) => sums,
+                None => {
+                    self.stream.truncate_scratch(depth);
+                    return self.convolve(&ConvChoice::own(op, self.target), op);
+                }
+            },
             ConvChoice::Implicit(strips, tile) => {
                 return self
                     .with_epilogue(op, |it, output| it.implicit_gemm(op, strips, *tile, output))

@@ -62,7 +62,7 @@ impl Launcher<'_> {
                 self.linears(&mut [launch], ops)
             }
             (QGemv, _) => self.routed(problem, op, Self::qgemv),
-            (QGemm, _) => self.routed(problem, op, Self::qgemm),
+            (QGemm | QGemmInt8, _) => self.routed(problem, op, |it, routed| it.qgemm(algo, routed)),
             (_, Kind::QMatmul(Some(quant))) => self.dequant_gemm(quant, src, weights, dst),
             (_, Kind::QMatmul(None)) => self.float_linear(src, weights, dst),
             _ if needs_f32(op, &self.target.arch) => self.matmul_in_f32(src, weights, dst),

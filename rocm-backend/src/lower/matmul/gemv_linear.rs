@@ -4,7 +4,9 @@ use super::problem::{MatmulProblem, MAX_GEMV_ROWS};
 use super::routed::Q8_BLOCK;
 use crate::arch::{MatmulAlgo, Target};
 use crate::ir::Size;
-use candle_kernels::hip::args::{BLOCK, GEMV_ROWS_PAIRS, MAX_PAIRS_PER_BLOCK, MAX_SUMMED_SLOTS};
+use candle_kernels::hip::args::{
+    BLOCK, GEMV_ROWS_PAIRS, MAX_PAIRS_PER_BLOCK, MAX_SUMMED_SLOTS, STAGED_PADDING_BYTES,
+};
 
 /// With the sums, a block stays under 48 KiB.
 pub const MAX_STAGED_BYTES: usize = 45 << 10;
@@ -37,7 +39,10 @@ pub fn lanes_for_units(units: usize) -> usize {
 pub fn staged_bytes<N: Size>(problem: &MatmulProblem<N>) -> N {
     let depth = problem.k.saturating_mul(problem.summed);
     match problem.quant {
-        Some(_) => (depth / Q8_BLOCK).saturating_mul(Q8_BLOCK + 2 * size_of::<f32>()),
+        Some(_) => {
+            let blocks = (depth / Q8_BLOCK).saturating_mul(Q8_BLOCK + 2 * size_of::<f32>());
+            blocks.saturating_add(STAGED_PADDING_BYTES as usize)
+        }
         None => depth.saturating_mul(problem.dtype.size()),
     }
 }

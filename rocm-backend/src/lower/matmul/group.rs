@@ -7,7 +7,7 @@ use crate::lower::dequantize::{after_units, plane_offsets, planes_at};
 use crate::lower::launcher::Op;
 use crate::lower::pointwise::encode;
 use arrayvec::ArrayVec;
-use candle_kernels::hip::args::{GemmGroup, MAX_EXPR_INPUTS, MAX_GEMM_GROUPS};
+use candle_kernels::hip::args::{GemmGroup, LinearArgs, MAX_EXPR_INPUTS, MAX_GEMM_GROUPS};
 use std::ops::Range;
 
 /// Places among the ops of a step.
@@ -73,21 +73,22 @@ struct Sources {
 }
 
 impl Groups {
-    /// Fills in all of `args` but the addresses, for its `own` outputs. `blocks_for` is given an
-    /// output's lines.
+    /// Fills in all of the groups of `args` but the addresses, for its `own` outputs. `blocks_for`
+    /// is given an output's lines.
     pub fn new(
-        args: &mut GemmGroups,
+        args: &mut LinearArgs,
         ops: &[Op],
         outputs: &[LinearOutput],
         own: Range<usize>,
         blocks_for: impl Fn(usize) -> usize,
     ) -> Self {
         let (mut sources, mut blocks) = (ArrayVec::new(), 0);
-        args.iter_mut()
-            .for_each(|group| group.first_block = u32::MAX);
-        for (group, number) in args.iter_mut().zip(own) {
+        args.first_blocks.fill(u32::MAX);
+        for ((group, first_block), number) in
+            args.groups.iter_mut().zip(&mut args.first_blocks).zip(own)
+        {
             let output = &outputs[number];
-            (group.first_block, group.output) = (blocks as u32, number as u32);
+            (*first_block, group.output) = (blocks as u32, number as u32);
             blocks += blocks_for(output.lines(ops));
             sources.push(Sources::new(group, output, ops));
         }

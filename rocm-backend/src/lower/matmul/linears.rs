@@ -72,13 +72,9 @@ impl LinearLaunch {
                 FastDivmod::new((problem.m / ops[matmul].inputs[0].dims[0]) as u32);
             args.slots.summed = FastDivmod::new(problem.summed as u32);
         }
-        let groups = Groups::new(
-            &mut args.groups,
-            ops,
-            outputs,
-            choice.outputs.clone(),
-            |lines| row_tiles * lines.div_ceil(lines_per_block),
-        );
+        let groups = Groups::new(&mut args, ops, outputs, choice.outputs.clone(), |lines| {
+            row_tiles * lines.div_ceil(lines_per_block)
+        });
         args.blocks = (copies * groups.blocks) as u32;
         let staged = || gemv_linear::staged_bytes(problem);
         Self {

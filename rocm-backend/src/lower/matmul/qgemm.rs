@@ -3,6 +3,7 @@
 use super::problem::MatmulProblem;
 use super::routed::Routed;
 use super::tiling::{Tiling, Work};
+use crate::arch::MatmulAlgo;
 use crate::error::Result;
 use crate::ir::{DType, QuantType, Reduction, Size};
 use crate::lower::launcher::{Launcher, View};
@@ -12,6 +13,7 @@ use candle_kernels::hip::args::{
 use candle_kernels::hip::table::{self, Experts, Quantize};
 
 const QUANTIZED_SHAPES: [[usize; 2]; 4] = [[32, 128], [64, 128], [128, 128], [128, 256]];
+const INT8_SHAPES: [[usize; 2]; 2] = [[32, 128], [64, 128]];
 const FLOAT_SHAPES: [[usize; 2]; 2] = [[32, 128], [128, 128]];
 
 pub fn supports<N: Size>(problem: &MatmulProblem<N>) -> bool {
@@ -19,11 +21,12 @@ pub fn supports<N: Size>(problem: &MatmulProblem<N>) -> bool {
 }
 
 impl Launcher<'_> {
-    pub(super) fn qgemm(&mut self, routed: Routed) -> Result<()> {
+    /// For `QGemm` and `QGemmInt8`.
+    pub(super) fn qgemm(&mut self, algo: MatmulAlgo, routed: Routed) -> Result<()> {
         let (&MatmulProblem { m, n, k, dtype, .. }, mut args) = (routed.problem, routed.args);
         let (dst, experts) = (routed.dst, routed.problem.experts);
         let is_aligned = k.is_multiple_of(dtype.vector_size());
-        let quant = routed.problem.quant;
+        let (quant, is_int8) = (routed.problem.quant, algo == MatmulAlgo::QGemmInt8);
         let work = Work {
             sizes: [m, n, k],
             batch: 1,
@@ -33,6 +36,7 @@ impl Launcher<'_> {
             may_split: true,
         };
         let shapes = match quant {
+            Some(_) if is_int8 => &INT8_SHAPES[..],
             Some(_) => &QUANTIZED_SHAPES[..],
             None => &FLOAT_SHAPES[..1 + usize::from(is_aligned)],
         };
@@ -45,13 +49,23 @@ impl Launcher<'_> {
         } = work.tiling(shapes, self.target);
         let kernel = match quant {
             Some(quant) => {
-                let family = match shape {
-                    0 => table::QGEMM_32X128,
-                    1 => table::QGEMM_64X128,
-                    2 => table::QGEMM_128X128,
+                let family = match (is_int8, shape) {
+                    (true, 0) => table::QGEMM_INT8_32X128,
+                    (true, _) => table::QGEMM_INT8_64X128,
+                    (_, 0) => table::QGEMM_32X128,
+                    (_, 1) => table::QGEMM_64X128,
+                    (_, 2) => table::QGEMM_128X128,
                     _ => table::QGEMM_128X256,
                 };
-                self.slice_activations(quant, routed.src, experts.is_some(), &mut args)?;
+                if is_int8 {
+                    // Its rows are not scaled down, so larger weights could make the sums overflow.
+                    args.planes.gain = args.planes.gain.min(1.);
+                }
+                let form = match is_int8 {
+                    true => Quantize::Q8Sliced,
+                    false => Quantize::F16Sliced,
+                };
+                self.slice_activations((form, quant), routed.src, experts.is_some(), &mut args)?;
                 self.kernel(family, quant.kernel(), DType::U8)?
             }
             None => {
@@ -88,11 +102,11 @@ impl Launcher<'_> {
         })
     }
 
-    /// Points `args` at the rows as f16. Those that a tile takes together lie together in each slice,
-    /// unless experts `gather` them.
+    /// Points `args` at the rows in that `form`. Those that a tile takes together lie together in
+    /// each slice, unless experts `gather` them.
     fn slice_activations(
         &mut self,
-        quant: QuantType,
+        (form, quant): (Quantize, QuantType),
         src: &View,
         gathers: bool,
         args: &mut GroupedMatmulArgs,
@@ -108,7 +122,9 @@ impl Launcher<'_> {
             crossed: (quant.block_weights() == slice && quant.unit_weights() == slice).into(),
         };
         args.src = self.scratch(DType::F16, &[rows, slices, slice])?.address();
-        args.scales = self.scratch(DType::F32, &[rows])?.address();
+        if form == Quantize::F16Sliced {
+            args.scales = self.scratch(DType::F32, &[rows])?.address();
+        }
         let conversion = QuantizeArgs {
             dst: args.src,
             scales: args.scales,
@@ -117,7 +133,7 @@ impl Launcher<'_> {
             length: args.k,
             sliced: args.sliced,
         };
-        self.quantize(Quantize::F16Sliced, src.dtype, &conversion)
+        self.quantize(form, src.dtype, &conversion)
     }
 
     /// Points `args` at the slots in order of expert and at where each expert's start.

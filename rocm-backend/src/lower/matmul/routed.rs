@@ -44,7 +44,7 @@ impl Launcher<'_> {
         &mut self,
         problem: &MatmulProblem,
         op: &Op,
-        kernel: fn(&mut Self, Routed) -> Result<()>,
+        kernel: impl FnOnce(&mut Self, Routed) -> Result<()>,
     ) -> Result<()> {
         let (src, weights, dst) = (&op.inputs[0], &op.inputs[1], &op.output);
         let is_aligned = |view: &View| {
@@ -138,6 +138,7 @@ impl Launcher<'_> {
     ) -> Result<()> {
         let per_row = match form {
             Quantize::Q8 => args.length as usize / Q8_BLOCK,
+            Quantize::Q8Sliced => 2 * args.sliced.slices as usize,
             _ => BLOCK as usize,
         };
         self.launch(

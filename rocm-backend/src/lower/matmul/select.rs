@@ -16,6 +16,7 @@ pub fn supports<N: Size>(algo: MatmulAlgo, problem: &MatmulProblem<N>, arch: &Ar
         MatmulAlgo::Gemm | MatmulAlgo::Blas => gemm::supports(problem, arch),
         MatmulAlgo::QGemv => qgemv::supports(problem),
         MatmulAlgo::QGemm => qgemm::supports(problem),
+        MatmulAlgo::QGemmInt8 => qgemm::supports(problem) && problem.quant.is_some(),
         MatmulAlgo::DequantGemm => dequant_gemm::supports(problem),
     }
 }
@@ -35,18 +36,22 @@ pub fn select<N: Size>(problem: &MatmulProblem<N>, target: &Target, has_blas: bo
             false => target.tuning.blas.takes(problem.dtype, problem.widens),
         };
     let has_few_slots = |experts: N| m <= experts * tuning.max_gemv_slots_per_expert;
+    let tiles = match tuning.int8_tiles && is_quantized {
+        true => QGemmInt8,
+        false => QGemm,
+    };
     match problem.experts {
         Some(experts) if can(GemvExperts) && (problem.summed > 1 || has_few_slots(experts)) => {
             GemvExperts
         }
         Some(experts) if can(QGemv) && has_few_slots(experts) => QGemv,
-        Some(_) => QGemm,
+        Some(_) => tiles,
         _ if can(GemvFused) && (is_quantized || problem.has_neighbours) => GemvFused,
         _ if can(GemmSmall) && small_tiles_pay(problem, target) => GemmSmall,
         _ if can(GemvRows) && (is_quantized || (problem.has_neighbours && m > 1)) => GemvRows,
         _ if blas_pays && can(DequantGemm) && m >= tuning.min_dequant_gemm_m => DequantGemm,
         _ if can(QGemv) => QGemv,
-        _ if is_quantized => QGemm,
+        _ if is_quantized => tiles,
         _ if can(Gemv) => Gemv,
         _ if blas_pays => Blas,
         _ => Gemm,

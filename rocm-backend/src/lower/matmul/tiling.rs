@@ -29,6 +29,12 @@ pub struct Work {
     pub may_split: bool,
 }
 
+struct Cost {
+    whole: f64,
+    /// The least that it could be, were the products shared evenly. It grows with the splits.
+    spread: f64,
+}
+
 impl Work {
     /// The fastest of `shapes`, which are rows and columns. There is at least one.
     pub fn tiling(&self, shapes: &[[usize; 2]], target: &Target) -> Tiling {
@@ -55,13 +61,23 @@ impl Work {
         };
         let costs = Costs::new(self.dtype, target);
         let more_splits = or_all(forced.splits.map(|it| it.saturating_sub(1)), max_splits);
-        or_all(forced.tile, shapes.len())
-            .flat_map(|shape| more_splits.clone().map(move |more| tiling(shape, more + 1)))
-            .min_by_key(|tiling| self.cost(shapes[tiling.shape], tiling, &costs) as u64)
-            .unwrap_or(tiling(0, 1))
+        let mut best = (tiling(0, 1), f64::INFINITY);
+        for shape in or_all(forced.tile, shapes.len()) {
+            for tiling in more_splits.clone().map(|more| tiling(shape, more + 1)) {
+                let Cost { spread, whole } = self.cost(shapes[shape], &tiling, &costs);
+                // This runs for each launch, so it stops once more splits could only cost more.
+                if spread >= best.1 {
+                    break;
+                }
+                if whole < best.1 {
+                    best = (tiling, whole);
+                }
+            }
+        }
+        best.0
     }
 
-    fn cost(&self, shape @ [rows, _]: [usize; 2], tiling: &Tiling, costs: &Costs) -> f64 {
+    fn cost(&self, shape @ [rows, _]: [usize; 2], tiling: &Tiling, costs: &Costs) -> Cost {
         let ([m, n, k], tuning) = (self.sizes, &costs.target.tuning.tiles);
         let row_tiles = match self.experts {
             // On average the last tile of each is half full.
@@ -81,6 +97,10 @@ impl Work {
                     + tuning.launch_cost as f64
             }
         };
-        costs.rounds(blocks) * tile + adding
+        let unsplit_blocks = (blocks / tiling.splits) as f64;
+        Cost {
+            spread: unsplit_blocks / costs.units * step * k as f64 + adding,
+            whole: costs.rounds(blocks) * tile + adding,
+        }
     }
 }

@@ -6,6 +6,7 @@ mod generated;
 mod gguf;
 mod gpus;
 mod memory;
+mod miopen;
 mod plans;
 mod rocblas;
 mod stale_memory;
@@ -50,6 +51,7 @@ fn in_child(
         .args([thread::current().name().unwrap(), "--exact", "--nocapture"])
         .env(MARKER, "1")
         .env_remove("CANDLE_ROCM_BLAS")
+        .env_remove("CANDLE_ROCM_MIOPEN")
         .envs(variables.iter().copied())
         .output()
         .unwrap();
