@@ -52,6 +52,8 @@ template <class W> struct RowStager {
     // The thread's first run, and its gain or with no norm its next run.
     RawRun first = load(args.src, thread_index());
     RawRun second = load(args.gain ? args.gain : args.src, thread_index() + !args.gain * BLOCK);
+    // Weights between the parts of a run would push its cache line out of a small L1.
+    keep_order();
     start_weights();
     f32 shrink = args.gain ? shrink_for(first) : 0;
     ROLLED
