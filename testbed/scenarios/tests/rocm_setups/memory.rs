@@ -149,6 +149,9 @@ fn a_small_tensor_does_not_pin_a_large_freed_segment() {
 fn an_upload_within_attention_leaves_it_fused() {
     on_a_small_gpu(|device| {
         const N: usize = 2056;
+        // The partial results of split keys grow with the GPU's size, and are not what this counts.
+        let backend = device.as_rocm_device()?.backend();
+        backend.adjust_tuning(|tuning| tuning.attention.min_keys_per_split = N)?;
         // The second is a part of a large upload, which only the pending ops keep.
         for rows in [N, 4 * MIB / 32 + 1] {
             let output = {
