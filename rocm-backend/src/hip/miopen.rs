@@ -182,15 +182,14 @@ impl Miopen {
             )
         );
         // Each of its ways sets up what it needs on first use, and arranges to unload that at exit.
-        let entry = self.solutions.entry(*problem).or_default();
-        if entry.is_some_and(|it| !it.has_run) {
+        if !solution.has_run {
             exit::wait_before_teardown();
         }
-        let has_run = true;
-        *entry = outcome.is_ok().then_some(Solution {
-            has_run,
+        let known = Solution {
+            has_run: true,
             ..solution
-        });
+        };
+        (self.solutions).insert(*problem, outcome.is_ok().then_some(known));
         outcome
     }
 }

@@ -230,6 +230,12 @@ impl Launcher<'_> {
     pub fn contiguous<'v>(&mut self, view: &'v View) -> Result<Cow<'v, View>> {
         self.copy_unless(view.is_contiguous(), view)
     }
+
+    /// The same for a kernel that loads whole vectors.
+    pub fn aligned<'v>(&mut self, view: &'v View) -> Result<Cow<'v, View>> {
+        let starts_a_vector = view.offset.is_multiple_of(view.dtype.vector_size());
+        self.copy_unless(view.is_contiguous() && starts_a_vector, view)
+    }
 }
 
 /// The first `N` sizes or strides, as kernels take them.

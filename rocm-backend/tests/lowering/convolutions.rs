@@ -2,7 +2,7 @@
 
 use crate::algorithms::assert_near;
 use crate::tiles::TILES;
-use crate::{count, number, run, Input};
+use crate::{count, number, run, Input, Outcome};
 use rocm_backend::{probe, Conv, ConvAlgo, Kind, Target};
 
 /// The large image is a plain convolution's input, and a transposed one's output.
@@ -77,10 +77,16 @@ impl Case {
         sums
     }
 
+    fn run(&self, tune: impl FnOnce(&mut Target), make: fn(&[usize]) -> Input) -> Outcome {
+        let mut dims = [self.large, self.small()];
+        dims.rotate_left(self.conv.transposed.into());
+        let inputs = [make(&dims[0]), make(&self.weights())];
+        run(tune, Kind::Conv(self.conv), &inputs, &dims[1])
+    }
+
     /// It fails unless the algorithm takes `launches`, and so was not passed over.
     fn check(&self, algo: ConvAlgo, tiles: std::ops::Range<usize>, launches: u64) {
-        let (wanted, mut dims) = (self.wanted(), [self.large, self.small()]);
-        dims.rotate_left(self.conv.transposed.into());
+        let wanted = self.wanted();
         for (tile, make) in tiles.flat_map(|at| [Input::numbers, Input::halves].map(|f| (at, f))) {
             let force = |target: &mut Target| {
                 (target.tuning.forced.conv, target.tuning.forced.tile) = (Some(algo), Some(tile));
@@ -88,8 +94,7 @@ impl Case {
                 target.tuning.conv.min_group_channels = usize::MAX;
                 target.tuning.conv.gather_cost = 1 << 20;
             };
-            let inputs = [make(&dims[0]), make(&self.weights())];
-            let got = run(force, Kind::Conv(self.conv), &inputs, &dims[1]);
+            let got = self.run(force, make);
             assert_eq!((got.launches, got.blas_calls), (launches, 0), "{self:?}");
             assert_near(got, &wanted, 1e-5, (algo, tile, self));
         }
@@ -171,12 +176,10 @@ fn miopen() {
         Case::new([2, 3, 10, 8], 5, [3, 3], 1)
             .with(|conv| (conv.transposed, conv.stride) = (true, [2, 2])),
     ] {
-        let (wanted, mut dims) = (case.wanted(), [case.large, case.small()]);
-        dims.rotate_left(case.conv.transposed.into());
+        let wanted = case.wanted();
         for make in [Input::numbers, Input::halves] {
             let force = |target: &mut Target| target.tuning.forced.conv = Some(ConvAlgo::Miopen);
-            let inputs = [make(&dims[0]), make(&case.weights())];
-            let got = run(force, Kind::Conv(case.conv), &inputs, &dims[1]);
+            let got = case.run(force, make);
             assert_eq!(got.miopen_calls, u64::from(is_served), "{case:?}");
             assert_near(got, &wanted, 1e-5, case);
         }

@@ -55,12 +55,8 @@ impl Launcher<'_> {
         if !self.stream.has_miopen() {
             return Ok(None);
         }
-        // Its kernels may load whole vectors.
-        let is_plain = |view: &View| {
-            view.is_contiguous() && view.offset.is_multiple_of(view.dtype.vector_size())
-        };
-        let src = self.copy_unless(is_plain(convolution.src), convolution.src)?;
-        let weights = self.copy_unless(is_plain(convolution.weights), convolution.weights)?;
+        let src = self.aligned(convolution.src)?;
+        let weights = self.aligned(convolution.weights)?;
         let sums = self.room_before(convolution.dst, src.dtype)?;
         let addresses = [&*src, &weights, &sums].map(View::address);
         // SAFETY: these are contiguous views of the problem's sizes, inside their buffers.

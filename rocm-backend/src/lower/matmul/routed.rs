@@ -47,11 +47,7 @@ impl Launcher<'_> {
         kernel: impl FnOnce(&mut Self, Routed) -> Result<()>,
     ) -> Result<()> {
         let (src, weights, dst) = (&op.inputs[0], &op.inputs[1], &op.output);
-        let is_aligned = |view: &View| {
-            view.is_contiguous() && view.offset.is_multiple_of(view.dtype.vector_size())
-        };
-        let src = self.copy_unless(is_aligned(src), src)?;
-        let weights = self.copy_unless(is_aligned(weights), weights)?;
+        let (src, weights) = (self.aligned(src)?, self.aligned(weights)?);
         let routing = op.inputs[2..].iter().map(|view| self.contiguous(view));
         let routing = routing.collect::<Result<ArrayVec<_, 3>>>()?;
         let [expert_ids, tokens, factors] = routing_of(&routing);
