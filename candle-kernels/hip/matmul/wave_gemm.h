@@ -15,7 +15,8 @@ template <class T, u32 LINES> struct Slice {
   // `more_lines` is a multiple of 8.
   DEVICE DepthVector<T> &at(u32 line, u32 vector, u32 more_lines) {
     char *start = reinterpret_cast<char *>(vectors + more_lines);
-    return *reinterpret_cast<DepthVector<T> *>(start + as_base(16 * place(line, vector)));
+    // One register then serves every `more_lines`, which the instructions add as constants.
+    return *reinterpret_cast<DepthVector<T> *>(start + opaque(16 * place(line, vector)));
   }
 
   // For `WaveGemm`, from the line `first` on, which starts a tile.
@@ -88,9 +89,7 @@ template <class T, u32 DOWN, u32 ACROSS> struct WaveGemm {
   // products follow it, and hide it.
   template <class L, class R, class F>
   DEVICE void multiply_slice_around(L left_at, R right_at, F staging) {
-    // RDNA lacks the registers to hold their operands meanwhile.
-    constexpr bool IS_RDNA = LOADS_RETURN_IN_ORDER && WAVE == 32;
-    if constexpr (has_matrix_cores<T> && !BARRIER_WAITS_FOR_LOADS && !IS_RDNA) {
+    if constexpr (has_matrix_cores<T> && !BARRIER_WAITS_FOR_LOADS && CAN_HOLD_OPERANDS) {
       constexpr u32 LAST = STEPS - 1, EARLY = STEPS == 1 ? DOWN / 2 : 0;
       UNROLL
       for (u32 step = 0; step < LAST; step++)

@@ -24,7 +24,8 @@ template <class T> DEVICE T field(const Planes &planes, u32 plane, u32 index) {
 }
 
 DEVICE f32 low_half(u32 pair) { return from_f16_bits(pair); }
-DEVICE f32 lone_half(u32 word) { return low_half(kept_apart(word)); }
+// The compiler would pack two lines' scales as they are loaded, and so wait for the loads there.
+DEVICE f32 lone_half(u32 word) { return low_half(opaque(word)); }
 DEVICE f32 high_half(u32 pair) { return from_f16_bits(pair >> 16); }
 
 // BITS bits of each byte, from bit `shift` up.
@@ -103,7 +104,8 @@ template <bool FIFTH_BIT> struct GroupedBlock : Layout<4 + FIFTH_BIT, 256, 2> {
   }
 
   DEVICE Run run(u32 unit, u32 r) const {
-    Bytes head = Bytes::of([&](u32 i) { return kept_apart(this->head[i]); });
+    // As in `lone_half`.
+    Bytes head = Bytes::of([&](u32 i) { return opaque(this->head[i]); });
     // The last four groups keep their low bits in the last word, and the rest in the spare
     // bits of the first four.
     auto six_bits = [&](u32 word, u32 nibble) {

@@ -3,14 +3,14 @@
 
 use super::runtime::{string_at, Hip};
 use super::sys::hiprtc as sys;
-use super::{discover, exit};
+use super::{compiler_statics, discover};
 use crate::error::{Error, Result};
 use candle_kernels::hip::cache::Entry;
 use candle_kernels::hip::flags::compiler_flags;
 use std::ffi::CString;
 use std::path::PathBuf;
 use std::ptr::null_mut;
-use std::sync::{Once, OnceLock};
+use std::sync::OnceLock;
 
 /// A name that `#include` may give, and the text.
 pub type Header<'a> = (&'a str, &'a str);
@@ -20,6 +20,12 @@ fn api(hip: &Hip) -> Result<&'static sys::Api> {
     let files = ["libhiprtc.so.6", "libhiprtc.so.7"];
     let load = || hip.load_companion("hiprtc", files, sys::Api::from_library);
     API.get_or_init(load).as_ref().map_err(Error::clone)
+}
+
+/// Loading it registers exit handlers, which must be older than ours. A failure is reported when
+/// something is to be compiled.
+pub fn load(hip: &Hip) {
+    let _ = api(hip);
 }
 
 pub fn file(hip: &Hip) -> Result<Option<PathBuf>> {
@@ -38,13 +44,10 @@ pub fn compile(
     if let Some(code) = entry.read() {
         return Ok(code);
     }
-    let program = Program::new(api(hip)?, source, headers)?;
-    // Loading the compiler, and using it, each register exit handlers of its own.
-    static FIRST: [Once; 2] = [const { Once::new() }; 2];
-    FIRST[0].call_once(exit::wait_before_teardown);
+    let api = api(hip)?;
     on_miss();
-    let code = program.compile(&flags)?;
-    FIRST[1].call_once(exit::wait_before_teardown);
+    let compile = || Program::new(api, source, headers)?.compile(&flags);
+    let code = compiler_statics::leaked_during(compile)?;
     entry.write(&code);
     Ok(code)
 }

@@ -1,5 +1,6 @@
 //! ROCm's libraries: finding them, the raw bindings in `sys`, and safe layers over those.
 
+mod compiler_statics;
 pub mod diagnose;
 mod discover;
 pub mod exit;

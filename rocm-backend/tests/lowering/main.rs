@@ -6,7 +6,7 @@ mod limits;
 mod masks;
 mod tiles;
 
-use half::f16;
+use half::{bf16, f16};
 use rocm_backend::{Buffer, Counters, DType, Device, Kind, Output, QuantType, Target, View};
 
 /// A tensor that is still on the host, with the layout that an op will see it in.
@@ -46,6 +46,11 @@ impl Input {
     fn halves(dims: &[usize]) -> Self {
         let bytes = (0..count(dims)).flat_map(|at| f16::from_f64(number(at)).to_le_bytes());
         Self::new(bytes.collect(), DType::F16, dims)
+    }
+
+    fn bfloats(dims: &[usize]) -> Self {
+        let bytes = (0..count(dims)).flat_map(|at| bf16::from_f64(number(at)).to_le_bytes());
+        Self::new(bytes.collect(), DType::BF16, dims)
     }
 
     /// The same numbers in Q8_0, with a scale of 1.
@@ -102,17 +107,17 @@ struct Outcome {
     miopen_calls: u64,
 }
 
-/// The result has the type of the first input, if that is f16, and otherwise f32.
+/// The result has the type of the first input, if that is a half type, and otherwise f32.
 fn run(tune: impl FnOnce(&mut Target), kind: Kind, inputs: &[Input], dims: &[usize]) -> Outcome {
     let device = Device::open_tuned(0, tune).unwrap();
     let buffers = Vec::from_iter(inputs.iter().map(|input| input.upload(&device)));
     let views = Vec::from_iter(inputs.iter().zip(&buffers).map(|(input, buffer)| {
         (input.layout)(View::contiguous(buffer, input.dtype, 0, &input.dims))
     }));
-    let is_half = inputs
-        .first()
-        .is_some_and(|first| first.dtype == DType::F16);
-    let dtype = if is_half { DType::F16 } else { DType::F32 };
+    let dtype = match inputs.first().map(|first| first.dtype) {
+        Some(half @ (DType::F16 | DType::BF16)) => half,
+        _ => DType::F32,
+    };
     let (before, output) = (device.counters(), device.buffer(count(dims) * dtype.size()));
     let view = View::contiguous(&output, dtype, 0, dims);
     (device.submit(
@@ -126,6 +131,7 @@ fn run(tune: impl FnOnce(&mut Target), kind: Kind, inputs: &[Input], dims: &[usi
     let mut bytes = vec![0; output.bytes()];
     device.download(&output, 0, &mut bytes).unwrap();
     let value = |bytes: &[u8]| match *bytes {
+        [low, high] if dtype == DType::BF16 => bf16::from_le_bytes([low, high]).to_f64(),
         [low, high] => f16::from_le_bytes([low, high]).to_f64(),
         _ => f32::from_le_bytes(bytes.try_into().unwrap()).into(),
     };

@@ -21,9 +21,10 @@ fn forcing(matmul: MatmulAlgo, tile: usize, splits: usize) -> impl FnOnce(&mut T
 #[test]
 fn floats_in_every_layout() {
     let [m, n, k] = [132, 260, 40];
-    for (is_turned, make) in (0..4).flat_map(|at| {
-        [Input::numbers, Input::halves].map(|make| ([at / 2 == 1, at % 2 == 1], make))
-    }) {
+    // No sum passes 256, so bf16 holds them all too.
+    let makers = [Input::numbers, Input::halves, Input::bfloats];
+    let turns = (0..4).map(|at| [at / 2 == 1, at % 2 == 1]);
+    for (is_turned, make) in turns.flat_map(|turn| makers.map(|make| (turn, make))) {
         let stored = |side: usize, lines: usize| match is_turned[side] {
             true => make(&[k, lines]).seen(move |view| view.transposed(0, 1 - side)),
             false => make(&[lines, k]).seen(move |view| view.transposed(0, side)),

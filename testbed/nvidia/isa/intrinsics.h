@@ -17,6 +17,8 @@
 constexpr u32 WAVE = 32;
 constexpr u32 UNIT_SHARED_BYTES = 128 << 10;
 
+DEVICE u32 opaque(u32 word) { return word; }
+
 DEVICE u32 thread_index() { return threadIdx.x; }
 DEVICE u32 block_index() { return blockIdx.x; }
 DEVICE void barrier() { __syncthreads(); }

@@ -19,5 +19,3 @@ template <bool SIGNED> struct ByteScaler {
     return to_f16_pair(scaled(first), scaled(first + 1));
   }
 };
-
-DEVICE u32 kept_apart(u32 word) { return word; }

@@ -12,6 +12,7 @@ DEVICE u32 computed_here(u32 value) {
 template <class Args> DEVICE const Args &read_here(const Args &args) { return args; }
 
 constexpr bool BARRIER_WAITS_FOR_LOADS = false, LOADS_RETURN_IN_ORDER = false;
+constexpr bool CAN_HOLD_OPERANDS = true;
 
 DEVICE void keep_order() {}
 

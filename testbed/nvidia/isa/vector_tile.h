@@ -1,7 +1,5 @@
 // VectorTile<T> on tensor cores. A lane names a vector, and the warp shares out what they hold.
 
-DEVICE u32 as_base(u32 offset) { return offset; }
-
 template <class T> struct VectorTile<T, When<has_matrix_cores<T>>> {
   static constexpr u32 VECTORS = 2, OWN = 1, LEFT_LINES = 1, RIGHT_LINES = 1;
   using Left = Array<DepthVector<T>, 1>;

@@ -60,6 +60,12 @@ DEVICE void barrier() {
   SHARED_FENCE(__ATOMIC_ACQUIRE);
 }
 
+// The word in a register of its own, with its origin hidden from the optimizer.
+DEVICE u32 opaque(u32 word) {
+  asm("" : "+v"(word));
+  return word;
+}
+
 DEVICE u32 multiply_high(u32 a, u32 b) { return u64(a) * b >> 32; }
 DEVICE u64 multiply_high(u64 a, u64 b) { return (unsigned __int128)a * b >> 64; }
 

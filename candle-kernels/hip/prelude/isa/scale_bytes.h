@@ -16,10 +16,3 @@ template <bool SIGNED> struct ByteScaler {
     return bit_cast<u32>(Pair{scaled(bytes.x), scaled(bytes.y)});
   }
 };
-
-// For a word of scales. The compiler would pack it with another line's as soon as they are loaded,
-// and so wait for the loads there.
-DEVICE u32 kept_apart(u32 word) {
-  asm("" : "+v"(word));
-  return word;
-}

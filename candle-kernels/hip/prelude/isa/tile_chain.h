@@ -34,6 +34,8 @@ constexpr bool BARRIER_WAITS_FOR_LOADS = true;
 #endif
 
 constexpr bool LOADS_RETURN_IN_ORDER = true;
+// Whether a wave has the registers to keep a step's operands across a barrier. On RDNA it has not.
+constexpr bool CAN_HOLD_OPERANDS = WAVE == 64;
 
 // No instruction is moved past this. Else reads start so early that their results are spilled.
 DEVICE void keep_order() { __builtin_amdgcn_sched_barrier(0); }

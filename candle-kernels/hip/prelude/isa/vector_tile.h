@@ -1,12 +1,5 @@
 // VectorTile<T> on WMMA and MFMA. On CDNA a vector feeds several instructions.
 
-// Keeps an address in one register, to which the instructions add their constants. The compiler
-// would keep each of the sums in a register of its own.
-DEVICE u32 as_base(u32 offset) {
-  asm("" : "+v"(offset));
-  return offset;
-}
-
 template <class T> struct VectorTile<T, When<has_matrix_cores<T>>> {
   using Operand = typename Tile<T>::Left;
   static constexpr u32 OWN = sizeof(Operand) > 16 ? 2 : 1, LEFT_LINES = 1, RIGHT_LINES = 1;
