@@ -1,3 +1,5 @@
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why the ROCm backend could not do what it was asked.
@@ -85,6 +87,10 @@ pub enum Error {
     )]
     Forked,
 
+    /// Another thread has called `exit`, or `main` has returned.
+    #[error("ROCm cannot be used any more, because the process is ending")]
+    Exiting,
+
     /// The file that `CANDLE_ROCM_TRACE` names cannot be written.
     #[error("cannot write the trace {path:?}: {reason}")]
     #[non_exhaustive]
@@ -125,10 +131,19 @@ impl Error {
     }
 }
 
+static HAS_NOTICES: AtomicBool = AtomicBool::new(true);
+
+/// As the process ends, everything is refused, and that is no news.
+pub(crate) fn end_notices() {
+    HAS_NOTICES.store(false, SeqCst);
+}
+
 /// Tells the user why things are slow. Unlike `eprintln!`, it survives a closed stderr.
 pub(crate) fn notice(text: std::fmt::Arguments) {
     use std::io::Write;
-    let _ = writeln!(std::io::stderr(), "candle-rocm: {text}");
+    if HAS_NOTICES.load(SeqCst) {
+        let _ = writeln!(std::io::stderr(), "candle-rocm: {text}");
+    }
 }
 
 /// The same, only the first time that this line is reached.

@@ -80,7 +80,7 @@ pub fn or_notice<T>(outcome: Result<T>) -> Option<T> {
 
 /// The thread ends when there is nothing left to do.
 fn serve() {
-    while let Some(_not_exiting) = exit::delay() {
+    loop {
         let mut state = STATE.lock();
         let most_used =
             (0..state.waiting.len()).max_by_key(|&at| state.waiting[at].uses.load(Relaxed));
@@ -96,8 +96,8 @@ fn serve() {
     }
 }
 
-/// For a thread that may be ending the process: the compiler's exit handlers must not run while it
-/// works. What was waiting is asked for again when it is next used.
+/// For a thread that may be ending the process: it starts no more compilations, and lets the one in
+/// progress reach the cache. What was waiting is asked for again when it is next used.
 pub fn stop() {
     let mut state = STATE.lock();
     (state.waiting.drain(..)).for_each(|request| request.uses.store(0, Relaxed));

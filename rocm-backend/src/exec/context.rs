@@ -4,7 +4,7 @@ use super::faults::Faults;
 use super::trace::Trace;
 use crate::arch::UNKNOWN_TARGET;
 use crate::error::{Error, Result};
-use crate::hip::{diagnose, exit, fork, hiprtc, GpuInfo, Hip, Stream};
+use crate::hip::{diagnose, fork, hiprtc, GpuInfo, Hip, Stream};
 use crate::memory::GpuMemory;
 use crate::settings;
 use parking_lot::Mutex;
@@ -33,7 +33,6 @@ impl Context {
         hip.make_current(ordinal)?;
         let stream = Stream::new(hip)?;
         hiprtc::load(hip);
-        exit::wait_for(stream);
         let memory = GpuMemory::new(hip, stream, &info);
         memory.allocator().exact = is_exact;
         Ok(Self {

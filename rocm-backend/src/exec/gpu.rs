@@ -12,7 +12,7 @@ use super::verdict::Verdict;
 use crate::arch::Target;
 use crate::custom::CustomModules;
 use crate::error::{notice, Result};
-use crate::hip::{exit, fork, Blas, Hip};
+use crate::hip::{fork, Blas, Hip};
 use crate::memory::Readback;
 use crate::setup::{Setup, TuningFile};
 use candle_kernels::hip::args::Address;
@@ -91,9 +91,6 @@ impl Gpu {
     fn serve(&self) {
         loop {
             self.queue.wait_for_work();
-            let Some(_not_exiting) = exit::delay() else {
-                return self.queue.abandon();
-            };
             self.drain();
         }
     }

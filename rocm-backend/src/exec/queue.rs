@@ -97,7 +97,7 @@ impl Queue {
         self.is_called.store(false, Relaxed);
     }
 
-    /// There is no launch thread, or it has stopped because the process is exiting.
+    /// There is no launch thread.
     pub fn abandon(&self) {
         self.is_served.store(false, Relaxed);
         self.state.lock().is_abandoned = true;

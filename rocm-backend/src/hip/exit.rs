@@ -1,40 +1,99 @@
-//! Lets HIP finish before the process tears it down.
+//! Lets ROCm's libraries finish before the process tears them down.
 //!
-//! A wait returns when the GPU is done, and a thread of the HSA runtime runs HIP's completion
-//! handler a moment later. HIP's exit code frees what that handler uses, and no HIP call waits for
-//! it. So our exit handler stops our launch threads, and waits for the streams and then for that thread, through HSA.
+//! `exit` destroys their statics while other threads go on. So our exit handler refuses new calls,
+//! and waits for those in progress. Then it waits for the streams, and for the thread of the HSA
+//! runtime that runs HIP's completion handlers a moment after a wait has returned.
+//!
+//! Exit handlers run in reverse, and the libraries make statics at any time, so ours could not stay
+//! the first. They therefore register theirs through us, and each of those starts with ours.
 
-use super::fork;
-use super::handles::Stream;
+use super::{fork, imports};
+use crate::error::{end_notices, Error, Result};
 use libloading::os::unix::{Library, RTLD_NOW};
-use parking_lot::{Mutex, RwLock, RwLockReadGuard};
-use std::ffi::c_void;
+use parking_lot::Mutex;
+use std::ffi::{c_int, c_void};
 use std::ptr::{null, null_mut};
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::mpsc::{sync_channel, SyncSender};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 /// A GPU that has hung must not keep the process from ending.
 pub const PATIENCE: Duration = Duration::from_secs(10);
 
-static STREAMS: Mutex<Vec<Stream>> = Mutex::new(Vec::new());
-static IS_EXITING: RwLock<bool> = RwLock::new(false);
+const LIBRARIES: &[&str] = &[
+    "libamdhip64",
+    "libhiprtc",
+    "libamd_comgr",
+    "libLLVM",
+    "libclang-cpp",
+    "liblld",
+    "librocblas",
+    "libhipblaslt",
+    "libMIOpen",
+];
+
+/// Waits for a stream, even during the exit.
+pub(super) type Wait = Box<dyn Fn() + Send>;
+type Destructor = unsafe extern "C" fn(*mut c_void);
+
+static STREAMS: Mutex<Vec<Wait>> = Mutex::new(Vec::new());
+static CALLS: AtomicUsize = AtomicUsize::new(0);
+static IS_EXITING: AtomicBool = AtomicBool::new(false);
 static GAVE_UP: AtomicBool = AtomicBool::new(false);
 
-/// A thread of our own holds this while it calls HIP. `None` once the process is exiting.
-pub fn delay() -> Option<RwLockReadGuard<'static, bool>> {
-    Some(IS_EXITING.read()).filter(|is_exiting| !**is_exiting)
+/// The process is not torn down while there is one.
+pub(super) struct Call(());
+
+impl Drop for Call {
+    #[inline]
+    fn drop(&mut self) {
+        CALLS.fetch_sub(1, SeqCst);
+    }
 }
 
-pub fn wait_for(stream: Stream) {
+/// Hold the result during each call of a library's.
+#[inline]
+pub(super) fn delay() -> Result<Call> {
+    CALLS.fetch_add(1, SeqCst);
+    let call = Call(());
+    match IS_EXITING.load(SeqCst) {
+        true => Err(Error::Exiting),
+        false => Ok(call),
+    }
+}
+
+pub(super) fn wait_for(stream: Wait) {
     STREAMS.lock().push(stream);
-    wait_before_teardown();
+    go_first();
 }
 
-/// Exit handlers run in reverse, so call this again after a library has registered its own.
-pub fn wait_before_teardown() {
-    // SAFETY: the handler may run at any time, and more than once.
-    unsafe { libc::atexit(on_exit) };
+/// Puts our handler before those of the libraries that are loaded now.
+pub(super) fn go_first() {
+    static ALONE: Mutex<()> = Mutex::new(());
+    let _alone = ALONE.lock();
+    // SAFETY: the handler may run at any time, and more than once. `register` has the right type.
+    unsafe {
+        libc::atexit(on_exit);
+        imports::replace(LIBRARIES, c"__cxa_atexit", register as _);
+    }
+}
+
+unsafe extern "C" fn register(run: Destructor, object: *mut c_void, library: *mut c_void) -> c_int {
+    extern "C" {
+        fn __cxa_atexit(run: Destructor, object: *mut c_void, library: *mut c_void) -> c_int;
+    }
+    unsafe extern "C" fn after_ours(both: *mut c_void) {
+        let (run, object) = *Box::<(Destructor, *mut c_void)>::from_raw(both.cast());
+        if !IS_EXITING.load(SeqCst) {
+            on_exit();
+        }
+        run(object)
+    }
+    __cxa_atexit(
+        after_ours,
+        Box::into_raw(Box::new((run, object))).cast(),
+        library,
+    )
 }
 
 /// The exiting thread has already lost its thread-locals, HIP's included, so another one waits.
@@ -59,14 +118,19 @@ extern "C" fn on_exit() {
 }
 
 extern "C" fn finish(_: *mut c_void) -> *mut c_void {
-    *IS_EXITING.write() = true;
-    let streams = STREAMS.lock().clone();
-    for stream in streams {
-        // Nobody is left to hear of a failure.
-        let _ = stream.synchronize();
+    end_notices();
+    IS_EXITING.store(true, SeqCst);
+    while CALLS.load(SeqCst) > 0 {
+        std::thread::sleep(Duration::from_micros(100));
+    }
+    for wait in STREAMS.lock().iter() {
         if GAVE_UP.load(SeqCst) {
-            return null_mut();
+            break;
         }
+        wait();
+    }
+    if GAVE_UP.load(SeqCst) {
+        return null_mut();
     }
     // HSA's one thread runs all the handlers that are due, in any order, and then looks again. Our
     // first is in the same pass as HIP's last or a later one, and so our second is after it.

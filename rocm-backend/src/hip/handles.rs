@@ -1,6 +1,7 @@
 //! HIP resources. Each belongs to a `Gpu`, and lasts as long as the process: none is ever
 //! destroyed, because HIP may be gone by the time statics and thread-locals are dropped.
 
+use super::exit;
 use super::runtime::{call, Hip};
 use super::sys::hip as sys;
 use crate::error::Result;
@@ -35,6 +36,7 @@ pub struct Stream {
 }
 
 impl Stream {
+    /// The process waits for it as it ends.
     pub fn new(hip: &'static Hip) -> Result<Self> {
         let mut stream = null_mut();
         // SAFETY: `stream` outlives the call.
@@ -44,10 +46,15 @@ impl Stream {
                 hipStreamCreateWithFlags(&mut stream, sys::hipStreamNonBlocking)
             )?
         };
-        Ok(Self {
+        let stream = Self {
             hip,
             handle: Handle(stream),
-        })
+        };
+        // SAFETY: the stream is live. Nobody is left to hear of a failure.
+        exit::wait_for(Box::new(move || unsafe {
+            hip.api.hipStreamSynchronize(stream.as_raw().cast());
+        }));
+        Ok(stream)
     }
 
     pub fn as_raw(&self) -> *mut c_void {

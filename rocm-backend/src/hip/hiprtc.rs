@@ -3,7 +3,7 @@
 
 use super::runtime::{string_at, Hip};
 use super::sys::hiprtc as sys;
-use super::{compiler_statics, discover};
+use super::{discover, exit};
 use crate::error::{Error, Result};
 use candle_kernels::hip::cache::Entry;
 use candle_kernels::hip::flags::compiler_flags;
@@ -22,8 +22,8 @@ fn api(hip: &Hip) -> Result<&'static sys::Api> {
     API.get_or_init(load).as_ref().map_err(Error::clone)
 }
 
-/// Loading it registers exit handlers, which must be older than ours. A failure is reported when
-/// something is to be compiled.
+/// Ahead of time, so that no thread of ours is loading it as the process ends. A failure is
+/// reported when something is to be compiled.
 pub fn load(hip: &Hip) {
     let _ = api(hip);
 }
@@ -44,10 +44,9 @@ pub fn compile(
     if let Some(code) = entry.read() {
         return Ok(code);
     }
-    let api = api(hip)?;
+    let (api, _call) = (api(hip)?, exit::delay()?);
     on_miss();
-    let compile = || Program::new(api, source, headers)?.compile(&flags);
-    let code = compiler_statics::leaked_during(compile)?;
+    let code = Program::new(api, source, headers)?.compile(&flags)?;
     entry.write(&code);
     Ok(code)
 }

@@ -35,7 +35,6 @@ pub struct ConvProblem {
 pub struct Solution {
     id: u64,
     pub workspace_bytes: usize,
-    has_run: bool,
 }
 
 /// A MIOpen handle, bound to one stream.
@@ -66,7 +65,7 @@ impl Miopen {
 
     /// For the current device, which rocBLAS must be known to serve: MIOpen calls it unchecked.
     pub fn new(hip: &Hip, stream: &Stream) -> std::result::Result<Self, Refusal> {
-        let api = api(hip)?;
+        let (api, _call) = (api(hip)?, exit::delay()?);
         // AMD's builds start hipBLASLt on every GPU.
         hipblaslt::check_room(hip)?;
         let mut handle = null_mut();
@@ -77,7 +76,6 @@ impl Miopen {
                 miopenCreateWithStream(&mut handle, stream.handle.0.cast())
             )?
         };
-        exit::wait_before_teardown();
         Ok(Self {
             api,
             handle: Handle(handle),
@@ -138,7 +136,6 @@ impl Miopen {
         let mut offered = sound.map(|it| Solution {
             id: it.solution_id,
             workspace_bytes: it.workspace_size,
-            has_run: false,
         });
         let most = problem.max_workspace_bytes;
         (offered.find(|it| it.workspace_bytes <= most)).ok_or_else(|| Error::Library {
@@ -181,15 +178,7 @@ impl Miopen {
                 solution.id
             )
         );
-        // Each of its ways sets up what it needs on first use, and arranges to unload that at exit.
-        if !solution.has_run {
-            exit::wait_before_teardown();
-        }
-        let known = Solution {
-            has_run: true,
-            ..solution
-        };
-        (self.solutions).insert(*problem, outcome.is_ok().then_some(known));
+        (self.solutions).insert(*problem, outcome.is_ok().then_some(solution));
         outcome
     }
 }
@@ -198,6 +187,8 @@ struct Descriptors {
     api: &'static sys::Api,
     tensors: [sys::miopenTensorDescriptor_t; 3],
     conv: sys::miopenConvolutionDescriptor_t,
+    /// It covers the calls that take these too.
+    _call: exit::Call,
 }
 
 impl Descriptors {
@@ -206,6 +197,7 @@ impl Descriptors {
             api,
             tensors: [null_mut(); 3],
             conv: null_mut(),
+            _call: exit::delay()?,
         };
         let dtype = match problem.dtype {
             DType::F16 => sys::miopenHalf,

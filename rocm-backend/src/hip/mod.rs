@@ -1,6 +1,5 @@
 //! ROCm's libraries: finding them, the raw bindings in `sys`, and safe layers over those.
 
-mod compiler_statics;
 pub mod diagnose;
 mod discover;
 pub mod exit;
@@ -8,6 +7,7 @@ pub mod fork;
 mod handles;
 mod hipblaslt;
 pub mod hiprtc;
+mod imports;
 mod miopen;
 mod rocblas;
 mod runtime;

@@ -9,7 +9,7 @@ use candle_kernels::hip::args::Address;
 use candle_kernels::hip::DType;
 use std::ffi::c_void;
 use std::path::PathBuf;
-use std::sync::{Once, OnceLock};
+use std::sync::OnceLock;
 
 /// A rocBLAS handle, bound to one stream.
 pub struct Blas {
@@ -66,7 +66,7 @@ fn file(api: &sys::Api) -> Option<PathBuf> {
 
 impl Blas {
     pub fn file_and_version(hip: &Hip) -> Result<(Option<PathBuf>, String)> {
-        let (api, mut text) = (api(hip)?, [0; 256]);
+        let (api, _call, mut text) = (api(hip)?, exit::delay()?, [0; 256]);
         // SAFETY: it is told the room that it has, less a zero that ends the text in any case.
         unsafe {
             let status = api.rocblas_get_version_string(text.as_mut_ptr(), text.len() - 1);
@@ -91,7 +91,7 @@ impl Blas {
 
     /// For the current device.
     pub fn new(hip: &Hip, stream: &Stream, gpu: &GpuInfo) -> std::result::Result<Self, Refusal> {
-        let file = Self::check_serves(hip, gpu)?;
+        let (file, _call) = (Self::check_serves(hip, gpu)?, exit::delay()?);
         hipblaslt::check_starts(hip, &file, &gpu.target)?;
         // It may load one target's kernels and give them to every GPU. That was mended after
         // ROCm 7.2, in no release that we know.
@@ -113,7 +113,6 @@ impl Blas {
             let status = api.rocblas_set_atomics_mode(handle, sys::rocblas_atomics_not_allowed);
             check(api, "rocblas_set_atomics_mode", status)?;
         }
-        exit::wait_before_teardown();
         Ok(Self {
             api,
             handle: Handle(handle),
@@ -145,6 +144,7 @@ impl Blas {
             false => sys::rocblas_operation_none,
         };
         let pointer = |operand: &GemmOperand| operand.address.0 as *mut c_void;
+        let _call = exit::delay()?;
         // rocBLAS is column-major, so it is asked for the transposed product: rhs first.
         #[rustfmt::skip]
         let status = self.api.rocblas_gemm_strided_batched_ex(
@@ -155,9 +155,6 @@ impl Blas {
             pointer(dst), datatype(dst.dtype)?, dst.pitch, dst.batch_stride,
             gemm.batch, datatype(sums)?, sys::rocblas_gemm_algo_standard, 0, 0,
         );
-        // The first product loads rocBLAS's kernels, and arranges to unload them at exit.
-        static FIRST: Once = Once::new();
-        FIRST.call_once(exit::wait_before_teardown);
         check(self.api, "rocblas_gemm_strided_batched_ex", status)
     }
 }

@@ -1,7 +1,7 @@
 //! The loaded HIP runtime, and its calls that own nothing.
 
 use super::sys::hip as sys;
-use super::{diagnose, discover, fork};
+use super::{diagnose, discover, exit, fork};
 use crate::error::{Error, Result};
 use candle_kernels::hip::args::Address;
 use std::ffi::{c_char, CStr};
@@ -53,7 +53,9 @@ pub(super) unsafe fn string_at(text: *const c_char) -> String {
 /// Calls a HIP function, and turns its status into a `Result` that names it.
 macro_rules! call {
     ($hip:expr, $function:ident($($argument:expr),*)) => {
-        $hip.check(stringify!($function), $hip.api.$function($($argument),*))
+        $crate::hip::exit::delay().and_then(|_call| {
+            $hip.check(stringify!($function), $hip.api.$function($($argument),*))
+        })
     };
 }
 pub(super) use call;
@@ -146,7 +148,10 @@ impl Hip {
         let beside = own.parent().map(PathBuf::from);
         let mut folders = Vec::from_iter(beside.into_iter().chain(discover::library_folders()));
         folders.dedup();
-        discover::load(library, &folders, &[files[usize::from(is_later)]], bind)
+        let _call = exit::delay()?;
+        let api = discover::load(library, &folders, &[files[usize::from(is_later)]], bind)?;
+        exit::go_first();
+        Ok(api)
     }
 
     /// As major.minor.build.

@@ -3,10 +3,8 @@
 use crate::in_child;
 use anyhow::Result;
 use candle_core::{Device, Tensor};
-use std::ffi::{c_int, c_void};
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-fn with_empty_cache(more: &[(&str, &str)], body: impl FnOnce() -> Result<()>) {
+pub fn with_empty_cache(more: &[(&str, &str)], body: impl FnOnce() -> Result<()>) {
     let cache = tempfile::tempdir().unwrap();
     let variables = [
         &[("CANDLE_ROCM_CACHE_DIR", cache.path().to_str().unwrap())],
@@ -17,7 +15,7 @@ fn with_empty_cache(more: &[(&str, &str)], body: impl FnOnce() -> Result<()>) {
 }
 
 /// Its values, and its launches.
-fn graph(device: &Device) -> Result<(Vec<f32>, u64)> {
+pub fn graph(device: &Device) -> Result<(Vec<f32>, u64)> {
     let (x, gpu) = (Tensor::arange(0f32, 99., device)?, device.as_rocm_device()?);
     let before = gpu.counters().launches;
     let result = x.sin()?.broadcast_div(&x.cos()?.sum_keepdim(0)?)?;
@@ -77,32 +75,4 @@ fn a_process_may_end_while_the_compiler_works() {
             Ok(())
         });
     }
-}
-
-static EXIT_HANDLERS: AtomicUsize = AtomicUsize::new(0);
-
-/// It stands in for the C library's in this program and all that it loads, to count the calls.
-#[no_mangle]
-unsafe extern "C" fn __cxa_atexit(run: *mut c_void, on: *mut c_void, of: *mut c_void) -> c_int {
-    type Register = unsafe extern "C" fn(*mut c_void, *mut c_void, *mut c_void) -> c_int;
-    EXIT_HANDLERS.fetch_add(1, SeqCst);
-    let next = libc::dlsym(libc::RTLD_NEXT, c"__cxa_atexit".as_ptr());
-    std::mem::transmute::<*mut c_void, Register>(next)(run, on, of)
-}
-
-/// `exit` would run such a handler before ours, and so while the compiler works.
-#[test]
-fn the_compiler_registers_no_exit_handler() {
-    with_empty_cache(&[], || {
-        let at_first = EXIT_HANDLERS.load(SeqCst);
-        let device = Device::new_rocm(0)?;
-        graph(&device)?;
-        let before = EXIT_HANDLERS.load(SeqCst);
-        assert!(before > at_first + 10, "HIP's own were not counted");
-        (0..2).try_for_each(|_| graph(&device).map(drop))?;
-        device.as_rocm_device()?.wait_for_kernels();
-        assert_eq!(graph(&device)?.1, 1);
-        assert_eq!(EXIT_HANDLERS.load(SeqCst), before);
-        Ok(())
-    });
 }

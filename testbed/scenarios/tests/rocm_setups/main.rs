@@ -1,6 +1,7 @@
 //! Machines and failures that only the simulator can arrange. Each test runs in a process of its own.
 
 mod errors;
+mod exit;
 mod failures;
 mod generated;
 mod gguf;
