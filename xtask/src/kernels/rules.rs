@@ -44,6 +44,7 @@ const RULES: &[Rule] = &[
     Rule { families: QGEMM, dtypes: &[""], targets: WMMA, instructions: &["v_wmma_"] },
     Rule { families: QGEMM, dtypes: &[""], targets: CDNA, instructions: &["v_mfma_"] },
     Rule { families: QGEMM, dtypes: &[""], targets: &["gfx906", "gfx103"], instructions: HALF_DOT },
+    Rule { families: QGEMM, dtypes: &[""], targets: &["gfx"], instructions: &["v_fma_mixhi_f16"] },
     Rule { families: &["qgemv_", "qgemm_int8_"], dtypes: &[""], targets: &["gfx906", "gfx908", "gfx90a", "gfx94", "gfx95", "gfx103", "gfx11", "gfx120"], instructions: BYTE_DOT },
     Rule { families: ATTENTION, dtypes: &["_f16", "_bf16"], targets: WMMA, instructions: &["v_wmma_"] },
     Rule { families: ATTENTION, dtypes: &["_f16"], targets: CDNA, instructions: &["v_mfma_"] },

@@ -13,6 +13,9 @@ template <bool SIGNED> struct ByteScaler {
     u32 picks = 0x0c010c00 + first * 0x00010001;
     Pair bytes = bit_cast<Pair>(__builtin_amdgcn_perm(0, SIGNED ? word ^ 0x80808080 : word, picks));
     auto scaled = [&](f32 byte) { return _Float16(__builtin_fmaf(byte, scale, offset)); };
-    return bit_cast<u32>(Pair{scaled(bytes.x), scaled(bytes.y)});
+    _Float16 low = scaled(bytes.x);
+    // CDNA's compiler would join the two in a packed f32 FMA, at the price of five conversions.
+    asm("" : "+v"(low));
+    return bit_cast<u32>(Pair{low, scaled(bytes.y)});
   }
 };
