@@ -152,6 +152,20 @@ fn narrow_and_deeper() {
     });
 }
 
+/// From 256 units on, a whole wave of 64 shares a line of weights.
+#[test]
+fn a_few_long_rows() {
+    for_all(&pairs(&TYPES[3..], &[1, 3]), 1, |case, (dtype, rows)| {
+        let float = case.pick(&ACTIVATIONS);
+        check_shape(
+            case,
+            (dtype, float),
+            rows,
+            (11, 16_384 + dtype.block_size()),
+        )
+    });
+}
+
 /// Even shared out over the whole GPU, the depth leaves each thread several blocks.
 #[test]
 fn a_very_long_depth() {

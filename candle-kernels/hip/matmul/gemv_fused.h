@@ -3,10 +3,16 @@
 
 #include "matmul/gemv_staging.h"
 
+// One array serves all the types of weights in a kernel.
+DEVICE Values<2> *products_of_pairs() {
+  SHARED Values<2> products[BLOCK];
+  return products;
+}
+
 // `prologue` stages the row, as `RowStager` does.
 template <class W, class Prologue, class Tail>
 DEVICE void run_gemv_fused(const LinearArgs &args, u32 block, Prologue prologue, Tail tail) {
-  SHARED Values<2> products[MAX_PAIRS_PER_BLOCK];
+  Values<2> *products = products_of_pairs();
   BlockColumns columns(args, block);
   const GemmGroup &group = columns.group;
   auto dots = line_dots<W, 1, 1>(args, group, columns.pairs(),

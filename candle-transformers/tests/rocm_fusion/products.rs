@@ -1,10 +1,11 @@
 //! Products with stored weights that share a launch with the ops around them.
 
 use crate::scene::{check, check_accuracy, Scene};
-use crate::{device, random, values};
+use crate::{agree, device, launches, random, values};
 use anyhow::Result;
 use candle_core::quantized::GgmlDType;
 use candle_core::{DType, Device, Module, Tensor};
+use rand::{rngs::StdRng, SeedableRng};
 use test_support::gpu;
 use test_support::judge::epsilon;
 
@@ -125,6 +126,26 @@ fn the_halves_of_one_quantized_product() {
     }
     check(|scene| of_rows(scene, &[1]), 1, 1e-5, 2);
     check(|scene| of_rows(scene, &[3, 16, 35]), 2, 1e-5, 2);
+}
+
+/// On most targets, nearly every thread of a block then finishes a column.
+#[test]
+fn one_row_through_a_wide_gate() -> Result<()> {
+    const HALF: usize = 24_001;
+    let (device, rng) = (device(true), &mut StdRng::seed_from_u64(0));
+    let x = random(rng, &[1, 32], DType::F32, &device)?;
+    let weights = random(rng, &[2 * HALF, 32], DType::F32, &device)?;
+    let gated = |x: &Tensor, weights: &Tensor| {
+        let both = x.matmul(&weights.t()?)?;
+        both.narrow(1, 0, HALF)?.silu()? * both.narrow(1, HALF, HALF)?
+    };
+    let cpu = &Device::Cpu;
+    let wanted = gated(&x.to_device(cpu)?, &weights.to_device(cpu)?)?;
+    let before = launches(&device);
+    let hidden = gated(&x, &weights)?;
+    agree(&values(&hidden)?, &values(&wanted)?, 1e-5)?;
+    assert_eq!(launches(&device) - before, 1);
+    Ok(())
 }
 
 #[test]

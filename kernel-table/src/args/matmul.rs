@@ -18,7 +18,8 @@ shared! {
     const QGEMV_COLUMNS = 4;
     /// The most outputs of a launch that multiplies one input by several matrices.
     const MAX_GEMM_GROUPS = 3;
-    /// The most pairs of lines of weights that a block of their GEMVs takes.
+    /// The most pairs of lines of weights that a block of their GEMVs takes. Where a pair makes
+    /// one column, `gemv_fused` takes up to one for each thread.
     const MAX_PAIRS_PER_BLOCK = 128;
     /// The pairs that a team of lanes takes at once, in `gemv_rows`.
     const GEMV_ROWS_PAIRS = 2;

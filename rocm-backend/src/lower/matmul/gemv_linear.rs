@@ -2,7 +2,7 @@
 
 use super::problem::{MatmulProblem, MAX_GEMV_ROWS};
 use super::routed::Q8_BLOCK;
-use crate::arch::{MatmulAlgo, Target};
+use crate::arch::{Arch, MatmulAlgo, Target};
 use crate::ir::Size;
 use candle_kernels::hip::args::{
     BLOCK, GEMV_ROWS_PAIRS, MAX_PAIRS_PER_BLOCK, MAX_SUMMED_SLOTS, STAGED_PADDING_BYTES,
@@ -29,9 +29,15 @@ pub fn supports_experts<N: Size>(problem: &MatmulProblem<N>) -> bool {
     problem.experts.is_some() && problem.summed <= MAX_SUMMED_SLOTS as usize && can_stage(problem)
 }
 
-/// The threads that share a line of weights. They set the order of the sums, so they depend on
-/// nothing but its length. Fewer than 8 would read parts of cache lines.
-pub fn lanes_for_units(units: usize) -> usize {
+/// The threads that share a line of weights. They set the order of the sums, so they depend on no
+/// size but its length. Fewer than 8 would read parts of cache lines.
+pub fn lanes(problem: &MatmulProblem, arch: &Arch) -> usize {
+    let unit = (problem.quant).map_or(problem.dtype.vector_size(), |quant| quant.unit_weights());
+    let units = problem.k / unit;
+    // A wave of 64 reads whole lines of the scales too. Each lane wants four units in flight.
+    if problem.quant.is_some() && units >= 4 * arch.wave_size {
+        return arch.wave_size;
+    }
     1 << (units / 2).clamp(8, 32).ilog2()
 }
 
@@ -47,15 +53,11 @@ pub fn staged_bytes<N: Size>(problem: &MatmulProblem<N>) -> N {
     }
 }
 
-pub fn lanes(problem: &MatmulProblem) -> usize {
-    let unit = (problem.quant).map_or(problem.dtype.vector_size(), |quant| quant.unit_weights());
-    lanes_for_units(problem.k / unit)
-}
-
 /// The pairs of lines that a block takes, so that `outputs` with `pairs` in all just fill the GPU.
 pub fn pairs_per_block(
     (algo, problem): (MatmulAlgo, &MatmulProblem),
     [pairs, outputs]: [usize; 2],
+    are_paired: bool,
     Target { arch, tuning }: &Target,
 ) -> usize {
     let (rows, at_once) = match algo {
@@ -63,11 +65,15 @@ pub fn pairs_per_block(
         MatmulAlgo::GemvRows => (1, GEMV_ROWS_PAIRS as usize),
         _ => (1, 1),
     };
-    let max = MAX_PAIRS_PER_BLOCK as usize / problem.summed;
+    let max = match algo {
+        // A thread finishes a column.
+        MatmulAlgo::GemvFused if are_paired => BLOCK as usize,
+        _ => MAX_PAIRS_PER_BLOCK as usize / problem.summed,
+    };
     let resident = arch.compute_units * tuning.matmul.gemv_blocks_per_compute_unit;
     // Each output may end in a block that is not full.
     let blocks = (rows * (pairs.div_ceil(max) + outputs)).next_multiple_of(resident) / rows;
-    let busy = tuning.matmul.min_gemv_busy_threads.min(BLOCK as usize) / lanes(problem);
+    let busy = tuning.matmul.min_gemv_busy_threads.min(BLOCK as usize) / lanes(problem, arch);
     (pairs.div_ceil(blocks + 1 - outputs))
         .max((busy * at_once).div_ceil(problem.summed))
         .next_multiple_of(at_once)

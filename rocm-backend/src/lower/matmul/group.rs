@@ -35,6 +35,11 @@ impl LinearOutput {
         dims[dims.len() - 1] * self.matmuls.len()
     }
 
+    /// Whether each of its columns takes two lines of weights.
+    pub(super) fn is_paired(&self) -> bool {
+        self.is_halved || self.matmuls.len() > 1
+    }
+
     /// The one whose result is written.
     pub fn last_op(&self) -> usize {
         self.epilogue.unwrap_or(self.matmuls[0])
@@ -115,7 +120,7 @@ impl Groups {
 impl Sources {
     fn new(group: &mut GemmGroup, output: &LinearOutput, ops: &[Op]) -> Self {
         let (matmuls, epilogue) = (&output.matmuls, output.epilogue.map(|at| &ops[at]));
-        let is_paired = output.is_halved || matmuls.len() > 1;
+        let is_paired = output.is_paired();
         let (first, n) = (&ops[matmuls[0]], output.lines(ops) >> u32::from(is_paired));
         let problem = MatmulProblem::linear(first);
         group.n = n as u32;

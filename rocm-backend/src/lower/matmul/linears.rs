@@ -59,8 +59,10 @@ impl LinearLaunch {
         if kernel.algo != MatmulAlgo::GemmSmall {
             let pairs = together.iter().map(|output| output.lines(ops).div_ceil(2));
             let sizes = [pairs.sum(), together.len()];
-            let pairs = gemv_linear::pairs_per_block((kernel.algo, problem), sizes, target);
-            args.lanes_shift = gemv_linear::lanes(problem).ilog2();
+            let are_paired = together.iter().all(LinearOutput::is_paired);
+            let pairs =
+                gemv_linear::pairs_per_block((kernel.algo, problem), sizes, are_paired, target);
+            args.lanes_shift = gemv_linear::lanes(problem, &target.arch).ilog2();
             (args.pairs_per_block, lines_per_block) = (pairs as u32, 2 * pairs);
         }
         args.row_tiles = FastDivmod::new(row_tiles as u32);

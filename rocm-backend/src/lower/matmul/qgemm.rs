@@ -3,7 +3,7 @@
 use super::problem::MatmulProblem;
 use super::routed::Routed;
 use super::tiling::{Tiling, Work};
-use crate::arch::MatmulAlgo;
+use crate::arch::{MatmulAlgo, Target};
 use crate::error::Result;
 use crate::ir::{DType, QuantType, Reduction, Size};
 use crate::lower::launcher::{Launcher, View};
@@ -37,7 +37,7 @@ impl Launcher<'_> {
         };
         let shapes = match quant {
             Some(_) if is_int8 => &INT8_SHAPES[..],
-            Some(_) => &QUANTIZED_SHAPES[..],
+            Some(quant) => &QUANTIZED_SHAPES[..3 + usize::from(self.offers_widest_tile(quant))],
             None => &FLOAT_SHAPES[..1 + usize::from(is_aligned)],
         };
         let Tiling {
@@ -100,6 +100,15 @@ impl Launcher<'_> {
         partial.map_or(Ok(()), |partial| {
             self.reduce(Reduction::Sum, &partial, &dst.clone().repeated(0, 1))
         })
+    }
+
+    /// It has the registers for only half a cache line of 5- and 6-bit weights, and so reads each
+    /// line twice. A Radeon's tiles gain too little from their width to pay for that.
+    fn offers_widest_tile(&self, quant: QuantType) -> bool {
+        use QuantType::*;
+        let Target { arch, tuning } = self.target;
+        !(arch.is_radeon && matches!(quant, Q5_0 | Q5_1 | Q5K | Q6K))
+            || tuning.forced.tile.is_some()
     }
 
     /// Points `args` at the rows in that `form`. Those that a tile takes together lie together in

@@ -1,6 +1,6 @@
 //! A pass over quantized weights, or over an expert's, for each row, whatever their layout.
 
-use super::gemv_linear::lanes_for_units;
+use super::gemv_linear;
 use super::problem::{MatmulProblem, MAX_GEMV_ROWS};
 use super::routed::{Routed, Q8_BLOCK};
 use crate::error::Result;
@@ -38,7 +38,7 @@ impl Launcher<'_> {
         let groups = n.div_ceil(QGEMV_COLUMNS as usize / if unit == 4 * Q8_BLOCK { 2 } else { 1 });
         // The same for any number of rows, so that a row's result does not depend on the others.
         let lanes = match has_experts {
-            false => lanes_for_units(k / unit),
+            false => gemv_linear::lanes(routed.problem, &self.target.arch),
             true => self.lanes_along_depth(k / unit, m * groups, 1),
         };
         let column_tiles = (groups * lanes).div_ceil(THREADS);
