@@ -22,6 +22,7 @@ pub const PATIENCE: Duration = Duration::from_secs(10);
 
 const LIBRARIES: &[&str] = &[
     "libamdhip64",
+    "libhsa-runtime64",
     "libhiprtc",
     "libamd_comgr",
     "libLLVM",
@@ -67,7 +68,8 @@ pub(super) fn wait_for(stream: Wait) {
     go_first();
 }
 
-/// Puts our handler before those of the libraries that are loaded now.
+/// Puts our handler before those of the libraries that are loaded now. Call it again after a step
+/// that may have loaded more.
 pub(super) fn go_first() {
     static ALONE: Mutex<()> = Mutex::new(());
     let _alone = ALONE.lock();

@@ -10,7 +10,7 @@ use candle_kernels::hip::flags::compiler_flags;
 use std::ffi::CString;
 use std::path::PathBuf;
 use std::ptr::null_mut;
-use std::sync::OnceLock;
+use std::sync::{Once, OnceLock};
 
 /// A name that `#include` may give, and the text.
 pub type Header<'a> = (&'a str, &'a str);
@@ -47,6 +47,8 @@ pub fn compile(
     let (api, _call) = (api(hip)?, exit::delay()?);
     on_miss();
     let code = Program::new(api, source, headers)?.compile(&flags)?;
+    static FIRST: Once = Once::new();
+    FIRST.call_once(exit::go_first);
     entry.write(&code);
     Ok(code)
 }

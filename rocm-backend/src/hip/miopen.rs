@@ -76,6 +76,7 @@ impl Miopen {
                 miopenCreateWithStream(&mut handle, stream.handle.0.cast())
             )?
         };
+        exit::go_first();
         Ok(Self {
             api,
             handle: Handle(handle),

@@ -113,6 +113,7 @@ impl Blas {
             let status = api.rocblas_set_atomics_mode(handle, sys::rocblas_atomics_not_allowed);
             check(api, "rocblas_set_atomics_mode", status)?;
         }
+        exit::go_first();
         Ok(Self {
             api,
             handle: Handle(handle),

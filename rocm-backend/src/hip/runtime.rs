@@ -82,6 +82,7 @@ impl Hip {
             sys::Api::from_library,
         )?;
         fork::watch();
+        exit::go_first();
         let mut hip = Self {
             api,
             gpu_count: Ok(0),

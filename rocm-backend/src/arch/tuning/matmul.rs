@@ -22,8 +22,8 @@ tunables! {
         /// slot.
         max_gemv_slots_per_expert: usize = 2, in 0..=64, tries [1, 2, 4, 8];
         /// `GemvFused` stages the row in every block, so it starts only enough to fill the GPU. On
-        /// CDNA2 and 3, one block keeps over twice the bytes in flight that its unit's share of the
-        /// bandwidth needs, and the L1 is too small for a second to find the row there.
+        /// CDNA2 and 3, one block keeps on paper twice the bytes in flight that its unit's share of
+        /// the bandwidth needs, and the L1 is too small for a second to find the row there.
         gemv_blocks_per_compute_unit: usize = if arch.is_any(&["gfx90a", "gfx94"]) { 1 } else { 2 },
             in 1..=16, tries [1, 2, 3, 4, 6, 8];
         min_gemv_busy_threads: usize = 64, in 32..=256, tries [32, 64, 128, 256];

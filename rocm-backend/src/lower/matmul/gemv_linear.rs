@@ -70,7 +70,9 @@ pub fn pairs_per_block(
         MatmulAlgo::GemvFused if are_paired => BLOCK as usize,
         _ => MAX_PAIRS_PER_BLOCK as usize / problem.summed,
     };
-    let resident = arch.compute_units * tuning.matmul.gemv_blocks_per_compute_unit;
+    // `GemvRows` stages nothing, and needs a second block to hide its waits for activations.
+    let least = 1 + usize::from(algo == MatmulAlgo::GemvRows);
+    let resident = arch.compute_units * tuning.matmul.gemv_blocks_per_compute_unit.max(least);
     // Each output may end in a block that is not full.
     let blocks = (rows * (pairs.div_ceil(max) + outputs)).next_multiple_of(resident) / rows;
     let busy = tuning.matmul.min_gemv_busy_threads.min(BLOCK as usize) / lanes(problem, arch);

@@ -4,8 +4,10 @@ use crate::generated::{graph, with_empty_cache};
 use crate::{assert_right_product, in_child};
 use candle_core::{DType, Device};
 use std::ffi::{c_int, c_void};
+use std::io::{self, Write};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::time::Duration;
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
 use std::{env, process, thread};
 
 /// Counts of exit handlers whose code is in a library, and in this program.
@@ -33,6 +35,7 @@ fn the_compilers_exit_handlers_go_through_ours() {
         let counts = || HANDLERS.each_ref().map(|count| count.load(SeqCst));
         let device = Device::new_rocm(0)?;
         let [theirs, ours] = counts();
+        assert!(theirs > 0, "those of loading HIP were not counted");
         (0..3).try_for_each(|_| graph(&device).map(drop))?;
         device.as_rocm_device()?.wait_for_kernels();
         assert_eq!(graph(&device)?.1, 1);
@@ -45,18 +48,32 @@ fn the_compilers_exit_handlers_go_through_ours() {
 /// rocBLAS makes statics all through its first product.
 #[test]
 fn a_thread_in_the_middle_of_a_request_gets_an_error() {
+    static OUTCOME: OnceLock<String> = OnceLock::new();
+    // It is older than the backend's handler and ROCm's, so it runs after them.
+    extern "C" fn report() {
+        let start = Instant::now();
+        while OUTCOME.get().is_none() && start.elapsed() < Duration::from_secs(60) {
+            thread::sleep(Duration::from_millis(1));
+        }
+        let line = format!("the thread got: {:?}", OUTCOME.get());
+        io::stderr().write_all(line.as_bytes()).unwrap();
+    }
+
     for delay in ["0", "10", "60", "200", "700"] {
-        let variables = [("CANDLE_ROCM_BLAS", "on"), ("DELAY", delay)];
-        let stderr = in_child(&variables, 0, "", || {
+        let variables = [
+            ("CANDLE_SIM_ARCH", "gfx1100"),
+            ("CANDLE_ROCM_BLAS", "on"),
+            ("DELAY", delay),
+        ];
+        let stderr = in_child(&variables, 0, "the thread got", || {
+            // SAFETY: the handler may run at any time.
+            unsafe { libc::atexit(report) };
             let device = Device::new_rocm(0)?;
             // Its constructors run before we can reach its imports.
             device.as_rocm_device()?.rocblas_handle()?;
             thread::spawn(move || loop {
                 if let Err(error) = assert_right_product(&device, 64, DType::F16) {
-                    if !error.to_string().contains("the process is ending") {
-                        eprintln!("{error}");
-                    }
-                    break;
+                    break OUTCOME.set(error.to_string());
                 }
             });
             thread::sleep(Duration::from_millis(env::var("DELAY")?.parse()?));
@@ -64,6 +81,8 @@ fn a_thread_in_the_middle_of_a_request_gets_an_error() {
             let _ = thread::spawn(|| process::exit(0)).join();
             Ok(())
         });
-        assert_eq!(stderr, "", "after {delay} ms");
+        let (notices, outcome) = stderr.split_once("the thread got").unwrap();
+        assert!(outcome.contains("the process is ending"), "{stderr}");
+        assert!(!notices.contains("the process is ending"), "{stderr}");
     }
 }
