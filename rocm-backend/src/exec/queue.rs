@@ -97,11 +97,9 @@ impl Queue {
         self.is_called.store(false, Relaxed);
     }
 
-    /// There is no launch thread.
+    /// The launch thread could not start. Call it before the queue's first use.
     pub fn abandon(&self) {
-        self.is_served.store(false, Relaxed);
         self.state.lock().is_abandoned = true;
-        self.has_finished.notify_all();
     }
 
     /// Waits until others have launched the jobs that there are now, or for `patience`.
