@@ -33,6 +33,12 @@ impl Target {
         }
     }
 
+    /// Whether a tile that reads each cache line twice is used only when forced. A Radeon's tiles
+    /// gain too little from their width to pay for that.
+    pub(crate) fn shuns_half_lines(&self) -> bool {
+        self.arch.is_radeon && self.tuning.forced.tile.is_none()
+    }
+
     /// One of each family, at a usual size.
     #[cfg(test)]
     pub fn samples() -> Vec<Self> {

@@ -3,7 +3,7 @@
 use super::problem::MatmulProblem;
 use super::routed::Routed;
 use super::tiling::{Tiling, Work};
-use crate::arch::{MatmulAlgo, Target};
+use crate::arch::MatmulAlgo;
 use crate::error::Result;
 use crate::ir::{DType, QuantType, Reduction, Size};
 use crate::lower::launcher::{Launcher, View};
@@ -18,6 +18,12 @@ const FLOAT_SHAPES: [[usize; 2]; 2] = [[32, 128], [128, 128]];
 
 pub fn supports<N: Size>(problem: &MatmulProblem<N>) -> bool {
     !problem.has_plain_floats() && problem.summed == 1
+}
+
+/// The widest tile has the registers for only half a cache line of 5- and 6-bit weights.
+fn reads_half_lines(quant: QuantType) -> bool {
+    use QuantType::*;
+    matches!(quant, Q5_0 | Q5_1 | Q5K | Q6K)
 }
 
 impl Launcher<'_> {
@@ -37,7 +43,10 @@ impl Launcher<'_> {
         };
         let shapes = match quant {
             Some(_) if is_int8 => &INT8_SHAPES[..],
-            Some(quant) => &QUANTIZED_SHAPES[..3 + usize::from(self.offers_widest_tile(quant))],
+            Some(quant) if reads_half_lines(quant) && self.target.shuns_half_lines() => {
+                &QUANTIZED_SHAPES[..3]
+            }
+            Some(_) => &QUANTIZED_SHAPES[..],
             None => &FLOAT_SHAPES[..1 + usize::from(is_aligned)],
         };
         let Tiling {
@@ -100,15 +109,6 @@ impl Launcher<'_> {
         partial.map_or(Ok(()), |partial| {
             self.reduce(Reduction::Sum, &partial, &dst.clone().repeated(0, 1))
         })
-    }
-
-    /// It has the registers for only half a cache line of 5- and 6-bit weights, and so reads each
-    /// line twice. A Radeon's tiles gain too little from their width to pay for that.
-    fn offers_widest_tile(&self, quant: QuantType) -> bool {
-        use QuantType::*;
-        let Target { arch, tuning } = self.target;
-        !(arch.is_radeon && matches!(quant, Q5_0 | Q5_1 | Q5K | Q6K))
-            || tuning.forced.tile.is_some()
     }
 
     /// Points `args` at the rows in that `form`. Those that a tile takes together lie together in
