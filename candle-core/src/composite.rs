@@ -175,11 +175,17 @@ pub(crate) fn arange<T: WithDType>(start: T, end: T, step: T) -> Result<Vec<T>> 
     Ok(values)
 }
 
+/// The places along `dim` of the elements of each window in turn.
+pub(crate) fn window_ids(x: &Tensor, dim: usize, size: usize, step: usize) -> Result<Tensor> {
+    let starts = (0..=x.dim(dim)? - size).step_by(step);
+    let ids = starts.flat_map(|start| (start..start + size).map(|id| id as i64));
+    Tensor::from_iter(ids, x.device())
+}
+
 /// `unfold` by copying, which unlike the view has a gradient.
 pub(crate) fn windows(x: &Tensor, dim: usize, size: usize, step: usize) -> Result<Tensor> {
     let count = (x.dim(dim)? - size) / step + 1;
-    let ids = (0..count).flat_map(|window| (0..size).map(move |i| (window * step + i) as i64));
-    let ids = Tensor::from_iter(ids, x.device())?;
+    let ids = window_ids(x, dim, size, step)?;
     let mut dims = x.dims().to_vec();
     dims.splice(dim..=dim, [count, size]);
     let order = (0..dims.len()).filter(|&other| other != dim + 1);

@@ -2,6 +2,10 @@
 
 include!(concat!(env!("OUT_DIR"), "/upstream/src/lib.rs"));
 
+#[doc(hidden)]
+pub mod attention;
+#[doc(hidden)]
+pub mod autograd;
 mod composite;
 mod cpu_precision;
 #[cfg(not(target_arch = "wasm32"))]

@@ -7,3 +7,5 @@ include!(concat!(env!("OUT_DIR"), "/upstream/src/lib.rs"));
 
 #[cfg(feature = "rocm")]
 mod rocm;
+#[cfg(any(feature = "cuda", feature = "rocm"))]
+mod settings;

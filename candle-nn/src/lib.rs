@@ -2,8 +2,12 @@
 
 include!(concat!(env!("OUT_DIR"), "/upstream/src/lib.rs"));
 
+mod adamw_state;
+mod gradients;
 mod precision;
 #[cfg(feature = "rocm")]
 mod rocm;
 #[cfg(feature = "rocm")]
-mod rocm_sdpa;
+mod rocm_gradients;
+mod sdpa;
+mod updates;

@@ -1,5 +1,7 @@
 //! Times candle-transformers' image and speech models, with random weights.
 
+mod timing;
+
 use anyhow::Result;
 use candle_core::{DType, Device, Module, Tensor};
 use candle_nn::VarBuilder;
@@ -7,7 +9,6 @@ use candle_transformers::models::stable_diffusion::vae::{AutoEncoderKL, AutoEnco
 use candle_transformers::models::{convnext, resnet, vit, whisper};
 use clap::{Parser, ValueEnum};
 use std::num::NonZeroUsize;
-use std::time::Instant;
 use synthetic_gguf::RandomWeights;
 
 #[derive(Parser)]
@@ -36,8 +37,6 @@ enum Model {
 }
 
 const CLASSES: usize = 1000;
-const ROUNDS: usize = 5;
-const PASSES_PER_ROUND: usize = 3;
 
 type Forward = Box<dyn FnMut(&Tensor) -> candle_core::Result<Tensor>>;
 
@@ -100,26 +99,9 @@ fn main() -> Result<()> {
     let shape = [&[args.batch.map_or(usual_batch, usize::from)], shape].concat();
     let input = Tensor::randn(0f32, 1., shape, &device)?.to_dtype(dtype)?;
 
-    let mut round = || -> Result<f64> {
-        device.synchronize()?;
-        let start = Instant::now();
-        for _ in 0..PASSES_PER_ROUND {
-            forward(&input)?;
-        }
-        device.synchronize()?;
-        Ok(start.elapsed().as_secs_f64() * 1e3 / PASSES_PER_ROUND as f64)
-    };
-    round()?;
-    round()?;
-    device.as_rocm_device()?.wait_for_kernels();
-    let mut times = (0..ROUNDS).map(|_| round()).collect::<Result<Vec<_>>>()?;
-    times.sort_by(f64::total_cmp);
-    let peak = device.as_rocm_device()?.memory_use().peak >> 20;
     println!(
-        "{:.2} ms (from {:.2} to {:.2}), with {peak} MiB at the peak",
-        times[ROUNDS / 2],
-        times[0],
-        times[ROUNDS - 1]
+        "{}",
+        timing::measure(&device, || forward(&input).map(drop))?
     );
     Ok(())
 }

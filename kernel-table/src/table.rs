@@ -51,6 +51,11 @@ operations! {
     Normalize { Softmax: FLOATS, RmsNorm: FLOATS, LayerNorm: FLOATS, }
     /// For rows that start or end inside a vector, whose ends are peeled off.
     Peeled { Softmax: FLOATS, }
+    /// In the order of `Normalize`.
+    NormalizeBackward { Softmax: UP_TO_F32, RmsNorm: UP_TO_F32, LayerNorm: UP_TO_F32, }
+    CrossEntropy { Loss: UP_TO_F32, Backward: UP_TO_F32, }
+    ChannelAccess { Vectorized: UP_TO_F32, Unaligned: UP_TO_F32, }
+    ChannelMerge { Moments: F32, }
     MomentsStep { Vectorized: UP_TO_F32, Unaligned: UP_TO_F32, Merge: F32, }
     /// Which two elements of a head rotate together: i and i + half, or 2i and 2i + 1.
     Rope { NeoX: FLOATS, Interleaved: FLOATS, }
@@ -95,6 +100,8 @@ operations! {
     AttnDecodeGqa { Heads1: UP_TO_F32, Heads2: UP_TO_F32, Heads3: UP_TO_F32, Heads4: UP_TO_F32, }
     /// By what the threads of a block share out: one row's many parts, or rows that have few.
     AttnCombine { Parts: UP_TO_F32, Rows: UP_TO_F32, }
+    /// The widest heads in f32 would not fit in shared memory.
+    AttnBackward { Head64: UP_TO_F32, Head128: UP_TO_F32, Head256: HALVES, }
     AttnScanMask { Rows: UP_TO_F32, }
     Convolve { Narrow: ALL, Wide: BLAS, Transposed: ALL, }
     /// By the output channels of a tile.
@@ -104,11 +111,16 @@ operations! {
     }
     /// What the depth runs through most slowly: the taps, or slices of the input channels.
     ConvWeights { ByTap: FLOAT_BITS, BySlice: FLOAT_BITS, }
+    /// By the feature maps of a tile.
+    ConvBackward { Maps64: UP_TO_F32, Maps128: UP_TO_F32, }
+    ConvBackwardDirect { Taps: BLAS, }
+    MaxPoolBackward { Pixels: UP_TO_F32, }
     Depthwise { Planes: UP_TO_F32, }
     Im2col { Patches: BITS, }
     Col2im { Patches: BLAS, }
     Resample { Average: ALL, Max: ALL, Nearest: BITS, Bilinear: ALL, }
     Random { Uniform: FLOATS, Normal: FLOATS, }
+    Optimizer { Sgd: BLAS, AdamW: BLAS, }
     /// The launches that draw a token, in their order.
     SampleStep { Peaks: F32, Digits: F32, Sums: F32, Draw: F32, }
 }
@@ -147,6 +159,16 @@ families! {
             NORMALIZE: Normalize, NormalizeArgs, MAX_BLOCK;
             NORMALIZE_UNALIGNED: Normalize, NormalizeArgs, MAX_BLOCK;
             NORMALIZE_PEELED: Peeled, NormalizeArgs, MAX_BLOCK;
+        }
+        "normalize_backward" {
+            NORMALIZE_BACKWARD: NormalizeBackward, NormalizeBackwardArgs, BLOCK;
+            NORMALIZE_BACKWARD_UNALIGNED: NormalizeBackward, NormalizeBackwardArgs, BLOCK;
+        }
+        "cross_entropy" { CROSS_ENTROPY: CrossEntropy, CrossEntropyArgs, MAX_BLOCK; }
+        "channels" {
+            CHANNEL_MOMENTS: ChannelAccess, ChannelArgs, BLOCK;
+            CHANNEL_MERGE: ChannelMerge, ChannelArgs, BLOCK;
+            CHANNEL_SUMS: ChannelAccess, ChannelArgs, BLOCK;
         }
         "moments" { MOMENTS: MomentsStep, MomentsArgs, BLOCK; }
     }
@@ -209,6 +231,10 @@ families! {
             ATTN_PREFILL: AttnPrefill, AttentionArgs, BLOCK;
             ATTN_SCAN_MASK: AttnScanMask, MaskScanArgs, BLOCK;
         }
+        "attn_backward" {
+            ATTN_BACKWARD_Q: AttnBackward, AttentionBackwardArgs, BLOCK;
+            ATTN_BACKWARD_KV: AttnBackward, AttentionBackwardArgs, BLOCK;
+        }
         "attn_masked" { ATTN_MASKED: AttnMasked, AttentionArgs, BLOCK; }
         "attn_split_kv" {
             ATTN_SPLIT_KV: AttnSplitKv, AttentionArgs, BLOCK;
@@ -224,6 +250,11 @@ families! {
             CONVOLVE: Convolve, ConvolveArgs, BLOCK;
             IM2COL: Im2col, Im2colArgs, BLOCK;
             COL2IM: Col2im, Im2colArgs, BLOCK;
+        }
+        "conv_backward" {
+            CONV_BACKWARD: ConvBackward, ConvBackwardArgs, BLOCK;
+            CONV_BACKWARD_DIRECT: ConvBackwardDirect, ConvBackwardArgs, BLOCK;
+            MAX_POOL_BACKWARD: MaxPoolBackward, PoolBackwardArgs, BLOCK;
         }
         "conv_gather" { CONV_GATHER: ConvTile, ImplicitConvArgs, BLOCK; }
         "conv_halo" { CONV_HALO: ConvHalo, ImplicitConvArgs, BLOCK; }
@@ -243,6 +274,7 @@ families! {
             SORT_MERGE: SortMerge, SortArgs, BLOCK;
         }
     }
+    "optim" { "optim" { OPTIMIZER: Optimizer, OptimizerArgs, BLOCK; } }
     "sample" { "sample" { SAMPLE: SampleStep, SampleArgs, BLOCK; } }
 }
 

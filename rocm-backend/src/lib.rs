@@ -27,11 +27,12 @@ pub use device::{Argument, Buffer, CustomOpScope, Device, Operand, Output, View}
 pub use error::{Error, Result};
 pub use exec::Counters;
 pub use hip::{GpuInfo, LaunchConfig};
+pub use ir::{has_attention_backward, Dims, QuantType, Scalar, Training};
 pub use ir::{
     Attention, AttentionInputs, Conv, Indexing, Kind, Mask, Reduction, Resampling, Sampling,
 };
 pub use ir::{Binary, Compare, DType, Normalize, Operation, Random, Rope, Unary};
-pub use ir::{Dims, QuantType, Scalar};
+pub use lower::{OptimizerStep, Update};
 pub use memory::{MemoryUse, WeightSizes};
 pub use settings::Compilation;
 pub use setup::{Setup, TuningFile};

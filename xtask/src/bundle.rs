@@ -14,8 +14,9 @@ use nvcc::Toolkit;
 use std::path::PathBuf;
 use std::process::Stdio;
 
-const PACKAGES: [&str; 5] = [
+const PACKAGES: [&str; 6] = [
     "attention-tests",
+    "gradient-tests",
     "candle-core",
     "candle-nn",
     "candle-rocm",
@@ -42,6 +43,9 @@ pub struct Args {
     /// Add `torch_race`, which times image and speech models beside PyTorch
     #[arg(long)]
     torch_race: bool,
+    /// Add `train_race`, which times training steps beside PyTorch
+    #[arg(long)]
+    train_race: bool,
     /// Add the `minilm` example, and its model as data/minilm
     #[arg(long)]
     minilm: bool,
@@ -77,6 +81,9 @@ pub fn run(mut args: Args) -> Result<()> {
     if args.torch_race {
         args.example.push("model_speed".into());
     }
+    if args.train_race {
+        args.example.push("train_speed".into());
+    }
     if args.minilm {
         args.example.push("minilm".into());
     }
@@ -107,6 +114,9 @@ pub fn run(mut args: Args) -> Result<()> {
     if args.torch_race {
         folder.add("bin/torch_race", &python("torch_race"), Content::Data)?;
     }
+    if args.train_race {
+        folder.add("bin/train_race", &python("train_race"), Content::Data)?;
+    }
     for file in &args.data {
         let name = file.file_name().unwrap_or_default().to_string_lossy();
         folder.add(&format!("data/{name}"), file, Content::Data)?;
@@ -129,7 +139,7 @@ fn build(args: &Args) -> Result<Vec<Artifact>> {
         // The packages, features and one test are always the same, so cargo gives the
         // dependencies the same features whatever else is asked for, and builds them once.
         .args(PACKAGES.map(|package| format!("-p={package}")))
-        .arg("--features=candle-rocm/rocm,nvidia-bridge/gpu-tests")
+        .arg("--features=candle-rocm/rocm,gradient-tests/rocm,nvidia-bridge/gpu-tests")
         .arg("--features=candle-core/rocm-large-tests,attention-tests/rocm-large-tests")
         .args(["--lib", "--test=bridge"])
         .args(args.bin.iter().map(|name| format!("--bin={name}")))

@@ -1,48 +1,12 @@
 //! Attention for candle-nn and candle-flash-attn. Not a stable API.
 
+use super::dtype;
 use super::held::Held;
 use super::storage::RocmStorage;
+use crate::attention::{Order, Settings};
 use crate::backend::BackendDevice;
-use crate::{bail, DeviceLocation, Layout, Result, Shape, Tensor};
-use rocm_backend::{Attention, AttentionInputs, Kind, Mask, View};
-
-/// The order of the dimensions of `q`, `k`, `v` and the result.
-#[derive(Clone, Copy, Default)]
-pub enum Order<'a> {
-    /// (batch, head, position, size)
-    #[default]
-    HeadsFirst,
-    /// (batch, position, head, size)
-    PositionsFirst,
-    /// (position, head, size), with sequences end to end.
-    Packed(Sequences<'a>),
-}
-
-#[derive(Clone, Copy)]
-pub struct Sequences<'a> {
-    /// For queries and for keys, as is `max_seqlen`.
-    pub cu_seqlens: [&'a Tensor; 2],
-    pub max_seqlen: [usize; 2],
-    /// With this table, `k` and `v` are (page, position, head, size).
-    pub block_table: Option<&'a Tensor>,
-    pub ranges: Option<&'a Tensor>,
-}
-
-/// All of an attention but `q`, `k` and `v`. See [`rocm_backend::Attention`].
-#[derive(Default)]
-pub struct Settings<'a> {
-    pub name: &'static str,
-    pub order: Order<'a>,
-    pub scale: f32,
-    pub softcap: Option<f32>,
-    pub window: [Option<usize>; 2],
-    pub alibi_slopes: Option<&'a Tensor>,
-    /// Broadcast to (batch, head, query, key).
-    pub mask: Option<&'a Tensor>,
-    pub fill: Option<&'a Tensor>,
-    pub nan_if_hidden: bool,
-    pub precise: bool,
-}
+use crate::{bail, DType, DeviceLocation, Layout, Result, Shape, Storage, Tensor};
+use rocm_backend::{has_attention_backward, Attention, AttentionInputs, Dims, Kind, Mask, View};
 
 /// `apply_op3` finds the same mistake, but does not say which argument has it.
 pub fn check_devices(name: &str, q: &Tensor, k: &Tensor, v: &Tensor) -> Result<()> {
@@ -59,22 +23,76 @@ pub fn check_devices(name: &str, q: &Tensor, k: &Tensor, v: &Tensor) -> Result<(
 impl Settings<'_> {
     /// Takes `q`, `k` and `v`.
     pub fn apply(&self, operands: [(&RocmStorage, &Layout); 3]) -> Result<(RocmStorage, Shape)> {
+        let (source, mut dims) = (operands[0].0, Dims::from_slice(operands[0].1.dims()));
+        self.with_inputs(operands, |attention, inputs| {
+            let last = dims.len() - 1;
+            dims[last] = inputs.v.dims[3];
+            let result = source.device.unwritten(self.name, source.dtype, &dims)?;
+            let output = View::contiguous(&result.buffer, inputs.q.dtype, 0, &dims);
+            let output = self.heads("output", output, false)?;
+            let (inputs, has) = inputs.into_list();
+            let operands: Vec<_> = inputs.iter().map(View::operand).collect();
+            let kind = Kind::Attention(attention, has);
+            result.write(self.name, &kind, &operands, output.operand())?;
+            drop(output);
+            Ok((result, Shape::from_dims(&dims)))
+        })
+    }
+
+    pub(crate) fn has_gradient_kernels(&self, [q, _, v]: [&Tensor; 3]) -> bool {
+        let size = [q, v].map(|x| x.dims().last().copied().unwrap_or(0));
+        q.device().is_rocm()
+            && self
+                .mask
+                .is_none_or(|mask| mask.dtype() == DType::U8 || mask.dtype().is_float())
+            && dtype::element(q.dtype(), self.name)
+                .is_ok_and(|dtype| has_attention_backward(dtype, size[0].max(size[1])))
+    }
+
+    /// Of `q`, `k` and `v`, as parts of one storage.
+    pub(crate) fn gradients_by_kernels(
+        &self,
+        operands: [&Tensor; 3],
+        result: &Tensor,
+        grad: &Tensor,
+    ) -> Result<[Tensor; 3]> {
+        let name = "attention-backward";
+        let [q, k, v] = operands.map(|operand| Held::new(operand, name));
+        let held = [q?, k?, v?, Held::new(result, name)?, Held::new(grad, name)?];
+        let [q, k, v, last @ ..] = held.each_ref().map(|held| (&*held.storage, held.layout));
+        let counts = operands.map(Tensor::elem_count);
+        let dims = [counts.iter().sum()];
+        let all = self.with_inputs([q, k, v], |attention, inputs| {
+            let (inputs, has) = inputs.into_list();
+            let [result, grad] =
+                last.map(|own| self.heads("output", self.view("output", own)?, false));
+            let last = [result?, grad?];
+            let operands: Vec<_> = inputs.iter().chain(&last).map(View::operand).collect();
+            let kind = Kind::AttentionBackward(attention, has);
+            (q.0.device).produce(name, &kind, &operands, q.0.dtype, &dims)
+        })?;
+        let all = Tensor::from((Storage::Rocm(all), &dims[..]));
+        let [q, k, v] = std::array::from_fn(|at| {
+            (all.narrow(0, counts[..at].iter().sum(), counts[at])?).reshape(operands[at].shape())
+        });
+        Ok([q?, k?, v?])
+    }
+
+    fn with_inputs<T>(
+        &self,
+        operands: [(&RocmStorage, &Layout); 3],
+        submit: impl FnOnce(Attention, AttentionInputs<View>) -> Result<T>,
+    ) -> Result<T> {
         let sequences = match self.order {
             Order::Packed(sequences) => Some(sequences),
             _ => None,
         };
         let pages = sequences.and_then(|sequences| sequences.block_table);
         let [q, k, v] = operands;
-        let (source, mut dims) = (q.0, rocm_backend::Dims::from_slice(q.1.dims()));
+        let gpu = q.0.device.location();
         let q = self.heads("q", self.view("q", q)?, false)?;
         let k = self.heads("k", self.view("k", k)?, pages.is_some())?;
         let v = self.heads("v", self.view("v", v)?, pages.is_some())?;
-
-        let last = dims.len() - 1;
-        dims[last] = v.dims[3];
-        let result = source.device.unwritten(self.name, source.dtype, &dims)?;
-        let output = View::contiguous(&result.buffer, q.dtype, 0, &dims);
-        let output = self.heads("output", output, false)?;
 
         let scores = [q.dims[0], q.dims[1], q.dims[2], k.dims[2]];
         let mask = self
@@ -82,7 +100,6 @@ impl Settings<'_> {
             .map(|mask| self.broadcast(mask, scores))
             .transpose()?;
         let cu_seqlens = |index: usize| sequences.map(|sequences| sequences.cu_seqlens[index]);
-        let gpu = source.device.location();
         let held = [
             self.hold(gpu, "mask", mask.as_ref())?,
             self.hold(gpu, "fill", self.fill)?,
@@ -120,16 +137,7 @@ impl Settings<'_> {
             precise: self.precise,
             ..Attention::plain(self.scale.into())
         };
-        let (inputs, has) = inputs.into_list();
-        let operands: Vec<_> = inputs.iter().map(View::operand).collect();
-        result.write(
-            self.name,
-            &Kind::Attention(attention, has),
-            &operands,
-            output.operand(),
-        )?;
-        drop((inputs, output));
-        Ok((result, Shape::from_dims(&dims)))
+        submit(attention, inputs)
     }
 
     /// As (batch or page, head, position, size).

@@ -1,9 +1,11 @@
 //! All four convolutions as one two-dimensional op, and grouped ones with their gradients.
 
+use super::held::produce;
 use super::RocmStorage;
+use crate::autograd::keeps_graph;
 use crate::conv::{ParamsConv1D, ParamsConv2D, ParamsConvTranspose1D, ParamsConvTranspose2D};
 use crate::{CpuStorage, CustomOp2, Layout, Result, Shape, Tensor};
-use rocm_backend::{Conv, Kind, View};
+use rocm_backend::{Conv, Kind, Training, View};
 
 #[derive(Clone, Copy)]
 pub struct Geometry {
@@ -168,41 +170,6 @@ impl Geometry {
             .apply_op2(&kernel.unsqueeze(2)?, self)?
             .squeeze(2)
     }
-
-    /// A convolution too: over the batch, of each image channel with its group's feature maps.
-    fn kernel_gradient(
-        &self,
-        image: &Tensor,
-        features: &Tensor,
-        kernel: &Tensor,
-    ) -> Result<Tensor> {
-        let (batch, _, height, width) = image.dims4()?;
-        let (maps, group_channels, rows, columns) = kernel.dims4()?;
-        let Conv {
-            stride,
-            dilation,
-            groups,
-            ..
-        } = self.conv;
-        let by_channel = image
-            .reshape((batch, groups, group_channels, height, width))?
-            .transpose(0, 2)?
-            .reshape((group_channels, groups * batch, height, width))?;
-        let conv = Conv {
-            stride: dilation,
-            dilation: stride,
-            transposed: false,
-            ..self.conv
-        };
-        let geometry = Self {
-            conv,
-            output: [group_channels, maps, rows, columns],
-            ..*self
-        };
-        by_channel
-            .apply_op2(&features.transpose(0, 1)?, geometry)?
-            .transpose(0, 1)
-    }
 }
 
 impl CustomOp2 for Geometry {
@@ -240,24 +207,89 @@ impl CustomOp2 for Geometry {
         _: &Tensor,
         gradient: &Tensor,
     ) -> Result<(Option<Tensor>, Option<Tensor>)> {
+        let (of, wanted) = (
+            ConvGradients(self.conv),
+            [src, kernel].map(Tensor::track_op),
+        );
+        let [src, kernel] =
+            [src, kernel].map(|x| if keeps_graph() { x.clone() } else { x.detach() });
+        let of_input = wanted[0].then(|| of.of_input(&src, &kernel, gradient));
+        let of_kernel = wanted[1].then(|| of.of_kernel(&src, &kernel, gradient));
+        Ok((of_input.transpose()?, of_kernel.transpose()?))
+    }
+}
+
+/// Takes tensors of one spatial dimension or two.
+pub struct ConvGradients(Conv);
+
+impl ConvGradients {
+    pub fn new([padding, stride, dilation]: [usize; 3], rank: usize, transposed: bool) -> Self {
+        let along = |own, flat| [if rank == 3 { flat } else { own }, own];
+        Self(Conv {
+            stride: along(stride, Axis::FLAT.stride),
+            padding: along(padding, Axis::FLAT.padding),
+            dilation: along(dilation, Axis::FLAT.dilation),
+            groups: 1,
+            transposed,
+        })
+    }
+
+    pub fn of_input(&self, src: &Tensor, kernel: &Tensor, grad: &Tensor) -> Result<Tensor> {
+        let backwards = Geometry {
+            name: "conv-backward",
+            conv: Conv {
+                transposed: !self.0.transposed,
+                ..self.0
+            },
+            output: planar(src)?.dims4()?.into(),
+        };
+        let found = planar(grad)?.apply_op2(&planar(kernel)?, backwards)?;
+        found.reshape(src.shape())
+    }
+
+    pub fn of_kernel(&self, src: &Tensor, kernel: &Tensor, grad: &Tensor) -> Result<Tensor> {
+        let name = "conv-weights-backward";
+        let (image, features) = match self.0.transposed {
+            true => (planar(grad)?, planar(src)?),
+            false => (planar(src)?, planar(grad)?),
+        };
+        let dims @ [maps, channels, rows, columns] = planar(kernel)?.dims4()?.into();
         let conv = Conv {
-            transposed: !self.conv.transposed,
-            ..self.conv
+            transposed: false,
+            ..self.0
         };
-        let backwards = Self {
-            conv,
-            output: src.dims4()?.into(),
-            ..*self
+        let is_small = |x: &Tensor| (1..1 << 30).contains(&x.elem_count());
+        let is_taken =
+            [src, kernel, grad].into_iter().all(is_small) && grad.dtype().size_in_bytes() > 1;
+        if is_taken && !keeps_graph() {
+            let kind = Kind::Training(Training::ConvWeightsBackward(conv));
+            let found = produce(name, &kind, &[&image, &features], grad.dtype(), &dims)?;
+            return found.reshape(kernel.shape());
+        }
+        // A convolution too: over the batch, of each image channel with its group's feature maps.
+        let (batch, _, height, width) = image.dims4()?;
+        let by_channel = image
+            .reshape((batch, conv.groups, channels, height, width))?
+            .transpose(0, 2)?
+            .reshape((channels, conv.groups * batch, height, width))?;
+        let geometry = Geometry {
+            name,
+            conv: Conv {
+                stride: conv.dilation,
+                dilation: conv.stride,
+                ..conv
+            },
+            output: [channels, maps, rows, columns],
         };
-        let (image, features) = if self.conv.transposed {
-            (gradient, src)
-        } else {
-            (src, gradient)
-        };
-        Ok((
-            Some(gradient.apply_op2(kernel, backwards)?),
-            Some(self.kernel_gradient(image, features, kernel)?),
-        ))
+        let found = by_channel.apply_op2(&features.transpose(0, 1)?, geometry)?;
+        found.transpose(0, 1)?.reshape(kernel.shape())
+    }
+}
+
+fn planar(x: &Tensor) -> Result<Tensor> {
+    match x.rank() {
+        3 => x.unsqueeze(2),
+        _ => Ok(x.clone()),
     }
 }
 

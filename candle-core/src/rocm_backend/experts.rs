@@ -3,7 +3,7 @@
 use super::held::Held;
 use super::quantized::QRocmStorage;
 use super::quantized_ops::Weights;
-use crate::op::BackpropOp;
+use crate::autograd::without_gradient;
 use crate::quantized::QTensor;
 use crate::{DType, Result, Shape, Storage, Tensor};
 use rocm_backend::Kind;
@@ -33,6 +33,7 @@ pub fn indexed_moe_forward(weights: &Tensor, src: &Tensor, ids: &Tensor) -> Resu
         src,
         ids,
     )
+    .map(|product| without_gradient(name, product, &[weights, src]))
 }
 
 /// `src` is (batch, 1 or k, depth), and `ids` (batch, k) gives the experts.
@@ -99,11 +100,11 @@ impl Mixture<'_> {
             .storage
             .device
             .produce(name, &kind, &inputs, dtype, &dims);
-        Ok(Tensor::from_storage(
-            Storage::Rocm(product?),
-            (slots, columns),
-            BackpropOp::none(),
-            false,
+        let product = (Storage::Rocm(product?), (slots, columns)).into();
+        Ok(without_gradient(
+            name,
+            product,
+            &[self.src, factors.flatten().unwrap_or(self.src)],
         ))
     }
 }
@@ -126,6 +127,7 @@ pub fn moe_gemm(
 ) -> Result<Tensor> {
     let name = "moe_gemm";
     let held = Held::new(weights, name)?;
+    let all = [src, weights, factors.as_ref().unwrap_or(src)];
     let weights = Weights {
         quant: None,
         operand: held.operand(name)?,
@@ -137,7 +139,8 @@ pub fn moe_gemm(
         slots: slots(src, factors, chosen)?,
         dtype: src.dtype(),
     };
-    mixture.run(weights, experts, Some((tokens, factors.as_ref())))
+    let product = mixture.run(weights, experts, Some((tokens, factors.as_ref())))?;
+    Ok(without_gradient(name, product, &all))
 }
 
 pub fn moe_gemm_gguf(

@@ -1,9 +1,9 @@
 //! A tensor's storage, held for as long as an op's view of it is needed.
 
 use super::storage::RocmStorage;
-use crate::{Layout, Result, Storage, Tensor};
+use crate::{DType, Layout, Result, Storage, Tensor};
 use parking_lot::{MappedRwLockReadGuard, RwLockReadGuard};
-use rocm_backend::Operand;
+use rocm_backend::{Kind, Operand};
 
 pub struct Held<'a> {
     pub storage: MappedRwLockReadGuard<'a, RocmStorage>,
@@ -33,4 +33,20 @@ impl<'a> Held<'a> {
     pub fn operand(&self, name: &'static str) -> Result<Operand<'_>> {
         self.storage.operand(self.layout, name)
     }
+}
+
+/// An op on one tensor or more, whose result has no graph.
+pub fn produce(
+    name: &'static str,
+    kind: &Kind,
+    inputs: &[&Tensor],
+    dtype: DType,
+    dims: &[usize],
+) -> Result<Tensor> {
+    let held = inputs.iter().map(|input| Held::new(input, name));
+    let held = held.collect::<Result<Vec<_>>>()?;
+    let operands = held.iter().map(|held| held.operand(name));
+    let operands = operands.collect::<Result<Vec<_>>>()?;
+    let result = (held[0].storage.device).produce(name, kind, &operands, dtype, dims)?;
+    Ok((Storage::Rocm(result), dims).into())
 }

@@ -14,8 +14,12 @@ mod experts;
 #[doc(hidden)]
 pub mod fused;
 mod gguf_index;
+#[doc(hidden)]
+pub mod gradients;
 mod held;
 mod ops;
+#[doc(hidden)]
+pub mod optimizer;
 mod quantized;
 mod quantized_file;
 mod quantized_ops;
@@ -24,7 +28,7 @@ pub mod sample;
 mod slice;
 mod storage;
 
-pub(crate) use conv::{grouped_conv1d, grouped_conv2d, grouped_conv_transpose1d};
+pub(crate) use conv::{grouped_conv1d, grouped_conv2d, grouped_conv_transpose1d, ConvGradients};
 pub use custom::{KernelArg, LaunchBuilder, RocmFunc};
 pub(crate) use custom_op::{custom_op, inplace_custom_op, mark_updated};
 pub use device::{DeviceId, RocmDevice};

@@ -60,6 +60,11 @@ impl RocmStorage {
         }
     }
 
+    pub(crate) fn not_kept(&self) -> Self {
+        let buffer = self.device.backend().not_kept(self.buffer.bytes());
+        Self::new(buffer, self.dtype, &self.device)
+    }
+
     /// Submits an op whose output is a view of this storage.
     pub(super) fn write(
         &self,

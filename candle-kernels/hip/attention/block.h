@@ -89,7 +89,7 @@ template <class P> DEVICE void attn_block(const AttentionArgs &args, u64 block) 
   constexpr u32 UNIT = P::FEW ? P::KEYS : WarpTile::STEP;
   span = split_of<UNIT>(span, split, args.splits);
   i32 first_tile = span.begin & -UNIT;
-  KeyStager<P, WarpTile> stager{args, sequence, key_head, span};
+  KeyStager<P, WarpTile> stager{{}, args, sequence, key_head, span};
   stager.find_page(first_tile);
   stager.fetch(first_tile);
 
@@ -128,7 +128,7 @@ template <class P> DEVICE void attn_block(const AttentionArgs &args, u64 block) 
       bool active = seen.overlaps(tile + key, WarpTile::STEP);
       typename WarpTile::Scores scores = {};
       if (active)
-        scores = warp_tile.score(args, staged, key);
+        scores = warp_tile.score(args.head_dim, staged, key);
       WarpTile::join(scores, staged, active);
       if (active) {
         softmax.weigh(scores, tile + key, warp_tile);

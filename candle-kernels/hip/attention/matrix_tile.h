@@ -120,7 +120,7 @@ template <class P> struct HalfWarpTile : MatrixWarpTile<P> {
       Chain::multiply_add(sums[down], held[down], loaded);
   }
 
-  DEVICE Scores score(const AttentionArgs &, const Staged &staged, u32 first_key) const {
+  DEVICE Scores score(u32, const Staged &staged, u32 first_key) const {
     const T *keys = staged.keys + first_key * KEY_PITCH + first_dim();
     TileSums<T> tiles[ACROSS][DOWN] = {};
     UNROLL
@@ -134,8 +134,7 @@ template <class P> struct HalfWarpTile : MatrixWarpTile<P> {
 
   DEVICE void accumulate(const AttentionArgs &args, Scores weights, const Staged &staged,
                          u32 first_key) {
-    const T *values = staged.values + first_dim() * VALUE_PITCH + first_key;
-    add_products(weights, values);
+    add_weighted(0, weights, staged, first_key);
     if (args.precise) {
       UNROLL
       for (u32 i = 0; i < ITEMS; i += 2) {
@@ -144,11 +143,12 @@ template <class P> struct HalfWarpTile : MatrixWarpTile<P> {
         weights[i + 1] -= pair.wide(1);
       }
       // Read again: kept from the first time, the values would not fit the registers.
-      add_products(weights, values + computed_here(0));
+      add_weighted(0, weights, staged, first_key + computed_here(0));
     }
   }
 
-  DEVICE void add_products(const Scores &weights, const T *values) {
+  DEVICE void add_weighted(u32, const Scores &weights, const Staged &staged, u32 first_key) {
+    const T *values = staged.values + first_dim() * VALUE_PITCH + first_key;
     UNROLL
     for (u32 i = 0; i < ACROSS; i++) {
       Array<typename Chain::Held, DOWN> held;
@@ -218,7 +218,7 @@ template <class P> struct FloatWarpTile : MatrixWarpTile<P> {
     arrive(queries);
   }
 
-  DEVICE Scores score(const AttentionArgs &, const Staged &staged, u32 first_key) const {
+  DEVICE Scores score(u32, const Staged &staged, u32 first_key) const {
     u32 line = Base::row(0);
     const T *keys = staged.keys + (first_key + line) * P::HEAD + first_dim();
     TileSums<T> tiles[ACROSS][DOWN] = {};
@@ -238,6 +238,10 @@ template <class P> struct FloatWarpTile : MatrixWarpTile<P> {
 
   DEVICE void accumulate(const AttentionArgs &, const Scores &weights, const Staged &staged,
                          u32 first_key) {
+    add_weighted(0, weights, staged, first_key);
+  }
+
+  DEVICE void add_weighted(u32, const Scores &weights, const Staged &staged, u32 first_key) {
     const T *values =
         staged.values + (first_key + lane_key()) * P::HEAD + first_dim() + Base::row(0) * WIDE;
     UNROLL

@@ -114,12 +114,12 @@ template <class P> struct PlainWarpTile {
     }
   }
 
-  DEVICE Scores score(const AttentionArgs &args, const Staged &staged, u32 first_key) const {
+  DEVICE Scores score(u32 head_dim, const Staged &staged, u32 first_key) const {
     Products products = {};
     Lines lines(staged.keys, first_key);
     UNROLL
     for (u32 vector = 0; vector < VECTORS; vector++) {
-      if (vector >= NEEDED && vector * LANES * N >= args.head_dim)
+      if (vector >= NEEDED && vector * LANES * N >= head_dim)
         continue;
       UNROLL
       for (u32 slot = 0; slot < STEP; slot++) {
@@ -141,7 +141,7 @@ template <class P> struct PlainWarpTile {
     return reduce_in_wave<STRIDE * HELD * SPREAD>(scores, STRIDE * LANES, Each<Plus>());
   }
 
-  static DEVICE void join(Scores &, Staged &, bool) {}
+  template <class Exchange> static DEVICE void join(Scores &, Exchange &, bool) {}
 
   DEVICE void rescale(const Array<f32, OWNED> &factors) {
     UNROLL
@@ -156,6 +156,10 @@ template <class P> struct PlainWarpTile {
   // The weights are not rounded, so this is always precise.
   DEVICE void accumulate(const AttentionArgs &args, const Scores &own, const Staged &staged,
                          u32 first_key) {
+    add_weighted(args.head_dim_v, own, staged, first_key);
+  }
+
+  DEVICE void add_weighted(u32 head_dim, const Scores &own, const Staged &staged, u32 first_key) {
     Products weights;
     UNROLL
     for (u32 item = 0; item < ITEMS; item++)
@@ -165,7 +169,7 @@ template <class P> struct PlainWarpTile {
     // These come first, or the compiler would put the others' arithmetic off until after the
     // branch.
     if constexpr (NEEDED < VECTORS)
-      if (NEEDED * LANES * N < args.head_dim_v)
+      if (NEEDED * LANES * N < head_dim)
         add_products<NEEDED, VECTORS - NEEDED>(weights, lines);
     add_products<0, NEEDED>(weights, lines);
   }

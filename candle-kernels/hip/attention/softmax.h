@@ -11,6 +11,37 @@ template <class T> DEVICE f32 tanh_for(f32 x) {
   return fabs(x) < 0.03f ? fma(x * x, x * (-1.0f / 3), x) : closed;
 }
 
+// A row that has seen no key yet must not subtract infinity from itself.
+DEVICE f32 finite_peak(f32 peak) { return peak == lowest<f32>() ? 0 : peak; }
+
+// Raises the peaks to the scores, and brings the totals and outputs to their scale.
+template <class WarpTile, u32 OWNED>
+DEVICE void follow_peaks(const typename WarpTile::Scores &scores, Array<f32, OWNED> &peaks,
+                         Array<f32, OWNED> &totals, f32 exponent_scale, WarpTile &warp_tile) {
+  // In f32 a weight may reach two to this power before the outputs are rescaled, which is then
+  // rare.
+  constexpr f32 SLACK = 3;
+  Array<f32, OWNED> highest = peaks, factors;
+  UNROLL
+  for (u32 item = 0; item < WarpTile::ITEMS; item++)
+    highest[WarpTile::owner(item)] = fmax(highest[WarpTile::owner(item)], scores[item]);
+  bool rose = false;
+  UNROLL
+  for (u32 owned = 0; owned < OWNED; owned++)
+    rose |= is_half<typename WarpTile::T> ? highest[owned] > peaks[owned]
+                       : (highest[owned] - peaks[owned]) * exponent_scale > SLACK;
+  if (!any_lane(rose))
+    return;
+  UNROLL
+  for (u32 owned = 0; owned < OWNED; owned++) {
+    f32 earlier = peaks[owned];
+    peaks[owned] = WarpTile::over_row(highest[owned], Larger());
+    factors[owned] = rough_exp2((earlier - finite_peak(peaks[owned])) * exponent_scale);
+    totals[owned] *= factors[owned];
+  }
+  warp_tile.rescale(factors);
+}
+
 template <class WarpTile, bool ANY_MASKS> struct Softmax {
   using T = typename WarpTile::T;
   using Scores = typename WarpTile::Scores;
@@ -18,9 +49,6 @@ template <class WarpTile, bool ANY_MASKS> struct Softmax {
   // The highest weight is two to this power. Without it, most weights of a long f16 row could be
   // subnormal, which some matrix cores take for zero.
   static constexpr f32 LIFT = same<T, f16> ? 15 : 0;
-  // In f32 a weight may reach two to this power before the outputs are rescaled, which is then
-  // rare.
-  static constexpr f32 SLACK = 3;
 
   const AttentionArgs &args;
   const Sequence &sequence;
@@ -125,40 +153,15 @@ template <class WarpTile, bool ANY_MASKS> struct Softmax {
       });
   }
 
-  // A row that has seen no key yet must not subtract infinity from itself.
-  DEVICE f32 base(u32 owned) const { return peaks[owned] == lowest<f32>() ? 0 : peaks[owned]; }
-
-  // Raises the peaks to the scores, and brings the totals and outputs to their scale.
-  DEVICE void follow(Scores &scores, WarpTile &warp_tile) {
-    Array<f32, OWNED> highest = peaks, factors;
-    for_each(scores, 0,
-             [&](f32 &score, u32 owned, i32) { highest[owned] = fmax(highest[owned], score); });
-    bool rose = false;
-    UNROLL
-    for (u32 owned = 0; owned < OWNED; owned++)
-      rose |= is_half<T> ? highest[owned] > peaks[owned]
-                         : (highest[owned] - peaks[owned]) * args.exponent_scale > SLACK;
-    if (!any_lane(rose))
-      return;
-    UNROLL
-    for (u32 owned = 0; owned < OWNED; owned++) {
-      f32 earlier = peaks[owned];
-      peaks[owned] = WarpTile::over_row(highest[owned], Larger());
-      factors[owned] = rough_exp2((earlier - base(owned)) * args.exponent_scale);
-      totals[owned] *= factors[owned];
-    }
-    warp_tile.rescale(factors);
-  }
-
   // Turns scores into weights.
   DEVICE void weigh(Scores &scores, i32 first_key, WarpTile &warp_tile) {
     if (args.adjusts)
       adjust(scores, first_key);
     hide(scores, first_key);
-    follow(scores, warp_tile);
+    follow_peaks(scores, peaks, totals, args.exponent_scale, warp_tile);
     // The difference comes first: scaled, a mask's most negative float would overflow.
     for_each(scores, first_key, [&](f32 &score, u32 owned, i32) {
-      score = rough_exp2(fma(score - base(owned), args.exponent_scale, LIFT));
+      score = rough_exp2(fma(score - finite_peak(peaks[owned]), args.exponent_scale, LIFT));
       totals[owned] += score;
     });
     if (ANY_MASKS && args.zeroed)

@@ -3,12 +3,24 @@
 
 #include "attention/sequence.h"
 
-template <class P, class WarpTile> struct KeyStager {
+template <class P> struct StagerShares {
   using T = typename P::T;
   static constexpr u32 N = VECTOR_SIZE<T>, VECTORS = P::KEYS * P::HEAD / N / BLOCK;
   // A run lies in one page.
   static constexpr u32 RUN = least(VECTORS, PAGE_SIZE_MULTIPLE), RUNS = P::KEYS / RUN;
   static constexpr u32 COLUMNS = VECTORS / RUN, COLUMN_PITCH = P::HEAD / COLUMNS;
+
+  // A thread takes COLUMNS vectors of RUN neighbouring keys, and eight threads 128 bytes of each.
+  static DEVICE u32 first() { return thread_index() / 8 % RUNS * RUN; }
+  static DEVICE u32 dim(u32 column) {
+    return (thread_index() / 8 / RUNS * 8 + thread_index() % 8) * N + column * COLUMN_PITCH;
+  }
+};
+
+template <class P, class WarpTile> struct KeyStager : StagerShares<P> {
+  using T = typename P::T;
+  using Shares = StagerShares<P>;
+  using Shares::COLUMN_PITCH, Shares::COLUMNS, Shares::N, Shares::RUN, Shares::dim, Shares::first;
 
   const AttentionArgs &args;
   const Sequence &sequence;
@@ -18,12 +30,6 @@ template <class P, class WarpTile> struct KeyStager {
   // With it, `outer` stays that page, and nothing more is read.
   bool has_bad_page = false;
   Run<T, RUN> keys[COLUMNS] = {}, values[COLUMNS] = {};
-
-  // A thread takes COLUMNS vectors of RUN neighbouring keys, and eight threads 128 bytes of each.
-  static DEVICE u32 first() { return thread_index() / 8 % RUNS * RUN; }
-  static DEVICE u32 dim(u32 column) {
-    return (thread_index() / 8 / RUNS * 8 + thread_index() % 8) * N + column * COLUMN_PITCH;
-  }
 
   DEVICE void find_page(i32 tile) {
     u32 key = tile + first();

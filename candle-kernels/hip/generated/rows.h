@@ -169,6 +169,31 @@ template <u32 LANES, u32 N, u32 HELD> struct Row {
     return normalize<OP>(epsilon, x, splat(no_scale<Vector<T, 1>>()[0]));
   }
 
+  template <class T> struct Paired {
+    const Row &row;
+    const Value<T> &x, &gradient, &scale;
+
+    template <class Take> DEVICE SumPair<T> add_up(Take take) const {
+      SumPair<T> sums = {};
+      UNROLL
+      for (u32 i = 0; i < HELD * N; i++)
+        if (u32 h = i / N, j = i % N; row.has(h))
+          take(sums, x[h].wide(j), gradient[h].wide(j) * scale[h].wide(j));
+      return reduce_along<BLOCK>(sums, LANES, Each<Plus>());
+    }
+  };
+
+  template <Normalize OP, class T>
+  DEVICE Value<T> normalize_backward(f32 epsilon, const Value<T> &x, const Value<T> &gradient,
+                                     const Value<T> &scale = splat(narrow<T>(1))) const {
+    NormalizerSlope<OP, T> slope(Paired<T>{*this, x, gradient, scale}, columns, epsilon);
+    Value<T> result;
+    UNROLL
+    for (u32 h = 0; h < HELD; h++)
+      result[h] = slope.of(x[h], gradient[h], scale[h]);
+    return result;
+  }
+
   // The tables have one angle for each pair. A vector lies within half of a head.
   template <Rope PAIRS, class T, class F, class Cos, class Sin>
   DEVICE Value<T> rope(const Tensor<T, F> &x, const Cos &cos, const Sin &sin,

@@ -1,17 +1,8 @@
 // What normalizes rows that are too long for one block, such as a group norm's, from one pass over
 // them. It has no CUDA counterpart.
 
-#include "prelude/group.h"
 #include "prelude/index.h"
-
-// Parts are merged by the distance between their means, so nothing cancels.
-struct MergeMoments {
-  DEVICE Moments operator()(Moments a, Moments b) const {
-    f32 count = a.count + b.count, share = count > 0 ? 1 / count : 0, gap = a.mean - b.mean;
-    return {count, a.mean * (a.count * share) + b.mean * (b.count * share),
-            a.squares + b.squares + gap * (a.count * b.count * share) * gap};
-  }
-};
+#include "reduce/moments.h"
 
 // Leaves the block's moments, or if they are all of a row's, what normalizes it.
 DEVICE void finish(const MomentsArgs &args, Moments own, u32 at, bool is_whole) {
@@ -38,17 +29,7 @@ template <class T, u32 N> DEVICE void find_moments(const MomentsArgs &args, u32 
     UNROLL
     for (u32 i = 0; i < COUNT; i++)
       x[i] = x[i].load(src + first + (has(i * N) ? i * BLOCK * N : 0));
-    Moments part = {};
-    UNROLL
-    for (u32 i = 0; i < COUNT * N; i++)
-      part.count += has(i), part.mean += has(i) ? x[i / N].wide(i % N) : 0;
-    part.mean = args.centres ? part.mean / part.count : 0;
-    UNROLL
-    for (u32 i = 0; i < COUNT * N; i++) {
-      f32 gap = has(i) ? x[i / N].wide(i % N) - part.mean : 0;
-      part.squares = fma(gap, gap, part.squares);
-    }
-    own = MergeMoments()(own, part);
+    own = MergeMoments()(own, moments_of(x, args.centres, has));
   }
   finish(args, own, block, args.splits.value == 1);
 }

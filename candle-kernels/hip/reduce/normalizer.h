@@ -40,3 +40,40 @@ template <Normalize OP, class T> struct Normalizer {
     });
   }
 };
+
+template <class T> using SumPair = Array<Wide<T>, 2>;
+
+// The gradient by a row's input. `x` is that input, or for softmax the result.
+template <Normalize OP, class T> struct NormalizerSlope {
+  using W = Wide<T>;
+  // The gradient loses its mean, and its part along the centred row.
+  W centre = 0, factor = 1, mean = 0, along = 0;
+
+  // `rows.add_up(take)` calls `take(sums, x, scaled gradient)` all over the row.
+  template <class Rows> DEVICE NormalizerSlope(const Rows &rows, u32 length, f32 epsilon) {
+    if constexpr (OP == Normalize::LayerNorm) {
+      auto sums = rows.add_up([](SumPair<T> &sums, W x, W g) { sums[0] += x, sums[1] += g; });
+      centre = sums[0] / length, mean = sums[1] / length;
+    }
+    auto sums = rows.add_up([centre = centre](SumPair<T> &sums, W x, W g) {
+      sums[0] = fma(x - centre, g, sums[0]);
+      if constexpr (OP != Normalize::Softmax)
+        sums[1] = fma(x - centre, x - centre, sums[1]);
+    });
+    if constexpr (OP == Normalize::Softmax) {
+      mean = sums[0];
+    } else {
+      factor = 1 / sqrt(sums[1] / length + epsilon);
+      along = sums[0] / length * factor * factor;
+    }
+  }
+
+  template <class P> DEVICE P of(const P &x, const P &gradient, const P &scale) const {
+    return P::rounded([&](u32 j) {
+      W centred = gradient.wide(j) * scale.wide(j) - mean;
+      if constexpr (OP == Normalize::Softmax)
+        return x.wide(j) * centred;
+      return fma(centre - x.wide(j), along, centred) * factor;
+    });
+  }
+};

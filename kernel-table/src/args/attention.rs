@@ -7,6 +7,8 @@ shared! {
     const BASE_HEAD_DIM = 64;
     /// How much of a head fits a wave's registers, for 16 rows.
     const MAX_HEAD_DIM_PER_WAVE = 128;
+    /// The same in the backward pass, for each lane of a wave.
+    const BACKWARD_HEAD_DIM_PER_LANE = 2;
     /// Waves that share 16 rows in `attn_split_kv`.
     const SPLIT_KV_WAVES = 4;
     /// What the keys in a page are a multiple of.
@@ -124,6 +126,23 @@ shared! {
         queries: FastDivmod64,
         /// In `extremes`.
         flags: u64,
+    }
+
+    /// A weight is two to the power of `shift` plus its score's scaled distance from `peak`.
+    /// `delta` is the row's result times the gradient of that.
+    struct RowSoftmax { peak: f32, shift: f32, delta: f32, }
+
+    struct AttentionBackwardArgs {
+        /// Its `dst` is the forward pass's result, with strides in elements. Its `row_tiles` and
+        /// `key_heads` are those of the side that the blocks hold.
+        attention: AttentionArgs,
+        gradient: Heads,
+        /// The gradients of the queries, the keys and the values.
+        results: [Heads; 3],
+        /// A `RowSoftmax` for each (batch, head, query).
+        softmaxes: Address,
+        heads: u32,
+        scale: f32,
     }
 
     struct CombineArgs {

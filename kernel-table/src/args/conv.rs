@@ -17,6 +17,9 @@ shared! {
     const DEPTHWISE_ROWS = 8;
     const MAX_CONV_CHANNEL_STEPS = 4;
     const MAX_CONV_LAST_STEPS = 3;
+    /// The taps that a block of `conv_backward` takes, and one of `conv_backward_direct`.
+    const CONV_BACKWARD_TAPS = 128;
+    const CONV_BACKWARD_DIRECT_TAPS = 4;
     ---
     /// A sliding window along one spatial dimension.
     struct ConvWindow {
@@ -166,5 +169,45 @@ shared! {
         width: ConvWindow,
         scales: [f64; 2],
         shift: f64,
+    }
+
+    /// The operands are contiguous, and have fewer than 2^31 elements.
+    struct ConvBackwardArgs {
+        /// Unrounded sums, as (split, feature map, tap).
+        dst: Address,
+        features: Address,
+        image: Address,
+        /// From one image of the batch to the next, in `features` and in `image`.
+        image_strides: [u32; 2],
+        height: ConvWindow,
+        width: ConvWindow,
+        /// The rows and columns of a kernel.
+        kernel: [FastDivmod; 2],
+        /// Of a feature map, and of the whole batch's.
+        pixels: FastDivmod,
+        positions: u32,
+        positions_per_split: u32,
+        /// In each group. The taps are those of all its channels.
+        maps: u32,
+        channels: u32,
+        taps: u32,
+        groups: FastDivmod,
+        map_tiles: FastDivmod,
+        tap_tiles: FastDivmod,
+        /// Of `conv_backward_direct`: the tiles in one row of a kernel.
+        row_parts: FastDivmod,
+    }
+
+    /// For contiguous planes. `pixels` and `columns` are the image's.
+    struct PoolBackwardArgs {
+        dst: Address,
+        image: Address,
+        pooled: Address,
+        gradients: Address,
+        planes: u64,
+        pixels: FastDivmod64,
+        columns: FastDivmod,
+        height: ConvWindow,
+        width: ConvWindow,
     }
 }

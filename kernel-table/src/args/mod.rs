@@ -48,10 +48,11 @@ mod conv;
 mod elementwise;
 mod index;
 mod matmul;
+mod optim;
 mod prelude;
 mod quant;
 mod reduce;
 mod sample;
 
 // In the order of the C++, where a struct must follow those that it holds.
-files!(prelude elementwise reduce index quant matmul attention conv sample);
+files!(prelude elementwise index reduce quant matmul attention conv optim sample);

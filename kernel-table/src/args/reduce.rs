@@ -1,6 +1,6 @@
 //! Reductions, softmax and norms.
 
-use super::{Address, FastDivmod, FastDivmod64};
+use super::{Address, FastDivmod, FastDivmod64, Ids};
 
 shared! {
     /// Vectors of its row that a thread keeps in registers, and elements when unaligned.
@@ -8,6 +8,7 @@ shared! {
     const NORMALIZE_ELEMENTS_PER_THREAD = 16;
     /// The elements that a thread of `moments` takes at a time.
     const MOMENTS_PER_THREAD = 32;
+    const CHANNEL_VECTORS_PER_THREAD = 4;
     ---
     /// Reduces (outer, length, inner) over `length`, in `splits` runs of `chunk`.
     struct ReduceArgs {
@@ -60,6 +61,45 @@ shared! {
         /// If it is zero, the mean is taken to be.
         centres: u32,
         epsilon: f32,
+        splits: FastDivmod,
+    }
+
+    /// All are contiguous. `values` are a norm's input, or a softmax's result.
+    struct NormalizeBackwardArgs {
+        dst: Address,
+        values: Address,
+        gradients: Address,
+        scale: Address,
+        rows: u64,
+        length: u32,
+        lanes_shift: u32,
+        epsilon: f32,
+    }
+
+    /// The logits are contiguous, and start on a vector.
+    struct CrossEntropyArgs {
+        dst: Address,
+        logits: Address,
+        targets: Address,
+        /// One f32, which multiplies the gradient.
+        scale: Address,
+        check: Ids,
+        rows: u64,
+        length: u32,
+        lanes_shift: u32,
+    }
+
+    /// For contiguous (image, channel, pixel). With several splits, `parts` has the `Moments` of each.
+    struct ChannelArgs {
+        dst: Address,
+        parts: Address,
+        values: Address,
+        gradients: Address,
+        means: Address,
+        channels: u32,
+        /// Of a channel in all, and in one image.
+        vectors: u32,
+        plane: FastDivmod,
         splits: FastDivmod,
     }
 }

@@ -245,9 +245,13 @@ impl<'a, N: Size, B: Storage<Size = N>> Emitter<'a, B> {
                 };
                 format!("scalar<{dtype}>({row}.reduce<Reduce::{op}>({all}).{field})")
             }
-            Kind::Normalize(op, epsilon) => {
+            Kind::Normalize(norm, epsilon) | Kind::NormalizeBackward(norm, epsilon) => {
                 let epsilon = self.arguments.scalar(epsilon);
-                format!("{row}.normalize<Normalize::{op:?}>(from_scalar<f32>({epsilon}), {all})")
+                let pass = match op.kind {
+                    Kind::Normalize(..) => "normalize",
+                    _ => "normalize_backward",
+                };
+                format!("{row}.{pass}<Normalize::{norm:?}>(from_scalar<f32>({epsilon}), {all})")
             }
             Kind::Rope(pairs) => {
                 let half = self.arguments.divisor(op.inputs[1].dims[3]);

@@ -13,7 +13,9 @@ pub fn can_generate<B: Storage>(op: &Op<B>, target: &Target) -> bool {
     let is_known = match op.kind {
         Kind::Copy | Kind::Fill(_) | Kind::Cast | Kind::Unary(..) | Kind::Binary(_) => true,
         Kind::Compare(_) | Kind::Pointwise(_) | Kind::Select | Kind::Rope(_) => true,
-        Kind::Reduce(_) | Kind::Normalize(..) => row_length(op).is_some_and(|length| length > 1),
+        Kind::Reduce(_) | Kind::Normalize(..) | Kind::NormalizeBackward(..) => {
+            row_length(op).is_some_and(|length| length > 1)
+        }
         Kind::ArgSort { .. } => {
             row_length(op).is_some_and(|length| length > 1 && length <= MAX_SORTED)
         }
@@ -47,9 +49,10 @@ pub fn row_length<B: Storage>(op: &Op<B>) -> Option<B::Size> {
             let kept = from.iter().zip(to).take_while(|(a, b)| a == b).count();
             (product(&to[kept..]) == 1).then(|| product(&from[kept..]))
         }
-        Kind::Normalize(..) | Kind::ArgSort { .. } | Kind::Index { .. } => {
-            op.output.dims.last().copied()
-        }
+        Kind::Normalize(..)
+        | Kind::NormalizeBackward(..)
+        | Kind::ArgSort { .. }
+        | Kind::Index { .. } => op.output.dims.last().copied(),
         _ => None,
     }
 }
@@ -69,7 +72,7 @@ pub fn suits_width<B: Storage>(op: &Op<B>, columns: B::Size, width: usize) -> bo
         // The more lanes, the fewer elements each must count for.
         Kind::ArgSort { .. } => false,
         // The op's own kernel must add up in the same order.
-        Kind::Normalize(..) | Kind::Reduce(Reduction::Sum) => {
+        Kind::Normalize(..) | Kind::NormalizeBackward(..) | Kind::Reduce(Reduction::Sum) => {
             width == op.output.dtype.vector_size() && columns.is_multiple_of(width)
         }
         _ => columns == 1 || columns.is_multiple_of(width),
@@ -79,8 +82,8 @@ pub fn suits_width<B: Storage>(op: &Op<B>, columns: B::Size, width: usize) -> bo
 /// The input, with a norm's weights repeated for each row.
 pub fn operand<B: Storage>(op: &Op<B>, input: usize) -> View<B> {
     let view = op.inputs[input].clone();
-    match op.kind {
-        Kind::Normalize(..) if input > 0 => {
+    match (op.kind, input) {
+        (Kind::Normalize(..), 1..) | (Kind::NormalizeBackward(..), 2) => {
             let rows = op.output.count() / view.count();
             view.repeated(0, rows)
         }
@@ -103,6 +106,7 @@ pub fn is_elementwise<B: Storage>(op: &Op<B>) -> bool {
         Kind::Rope(_)
             | Kind::Reduce(_)
             | Kind::Normalize(..)
+            | Kind::NormalizeBackward(..)
             | Kind::ArgSort { .. }
             | Kind::Index { .. }
     )

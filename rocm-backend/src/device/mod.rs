@@ -5,6 +5,7 @@ mod custom_kernel;
 mod custom_op;
 mod growing;
 mod ops;
+mod optimizer;
 mod raw;
 mod statistics;
 mod transfer;

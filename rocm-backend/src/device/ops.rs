@@ -3,14 +3,16 @@
 use super::buffer::{Buffer, Operand};
 use crate::arch::Target;
 use crate::error::{Error, Result};
-use crate::exec::{threads, Access, Client, Destination, Gpu, Handle, Recorder, Reply, Slot};
+use crate::exec::{
+    threads, Access, Client, Destination, Gpu, Handle, Recorder, Reply, Slot, Verdict,
+};
 use crate::fusion::Call;
 use crate::hip::{fork, GpuInfo};
 use crate::ir::{self, Bytes, DType, Kind};
 use crate::memory::{Packing, WeightSizes};
 use crate::settings::{self, Compilation};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 /// Devices with the same ordinal share a stream, memory and plans.
 pub struct Device {
@@ -92,6 +94,15 @@ impl Device {
     /// A buffer for one of a model's weights. Told all their sizes, it packs them tightly.
     pub fn weight_buffer(&self, bytes: usize, all: &WeightSizes) -> Buffer {
         Buffer::new(Slot::new(self.gpu.context, bytes, all.packing(bytes)))
+    }
+
+    /// Stands for a buffer whose values a backward pass does not need.
+    pub fn not_kept(&self, bytes: usize) -> Buffer {
+        static VERDICT: LazyLock<Verdict> = LazyLock::new(|| {
+            let reason = "no gradient needs this node's values, so the graph has not kept them";
+            Verdict::unwritten(&[], Some(Error::invalid("sorted_nodes", reason)))
+        });
+        Buffer::new(Slot::failed(self.gpu.context, bytes, VERDICT.clone()))
     }
 
     #[inline]

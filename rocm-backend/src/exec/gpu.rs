@@ -13,6 +13,7 @@ use crate::arch::Target;
 use crate::custom::CustomModules;
 use crate::error::{notice, Result};
 use crate::hip::{fork, Blas, Hip};
+use crate::lower::Launcher;
 use crate::memory::Readback;
 use crate::setup::{Setup, TuningFile};
 use candle_kernels::hip::args::Address;
@@ -197,6 +198,24 @@ impl Drained<'_> {
         let data = &data[..to.bytes.min(data.len())];
         // SAFETY: the buffer has room for `data`.
         unsafe { self.executor.stream.staging.upload(stream, address, data) }
+    }
+
+    /// For launches that belong to no plan, on buffers that have been lent.
+    pub fn launch(
+        &mut self,
+        op_name: &'static str,
+        client: &Client,
+        lower: impl FnOnce(&mut Launcher) -> Result<()>,
+    ) -> Result<()> {
+        let (stream, target) = (&mut self.executor.stream, client.target.lock().clone());
+        stream.op_name = op_name;
+        let outcome = lower(&mut Launcher {
+            stream,
+            target: &target,
+            op_name,
+        });
+        client.counters.lock().launches += std::mem::take(&mut stream.launches);
+        outcome
     }
 
     /// From now on the buffer is sound only if all of `verdicts` pass.

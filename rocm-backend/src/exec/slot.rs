@@ -95,6 +95,14 @@ impl Slot {
         Arc::new(slot)
     }
 
+    /// For values that are gone. Whoever reads it gets the verdict, so it never needs memory.
+    pub fn failed(context: &'static Context, bytes: usize, verdict: Verdict) -> Handle {
+        let mut slot = Self::unshared(context, bytes, Packing::Loose);
+        (slot.verdict, slot.has_verdict) = (Some(verdict).into(), true.into());
+        slot.is_used = true.into();
+        Arc::new(slot)
+    }
+
     #[inline]
     fn unshared(context: &'static Context, bytes: usize, packing: Packing) -> Self {
         Self {

@@ -62,7 +62,7 @@ pub fn find(
         for ((step, at), order) in orders {
             if matches!(
                 steps[step].ops[at].kind,
-                Kind::Reduce(_) | Kind::Normalize(..)
+                Kind::Reduce(_) | Kind::Normalize(..) | Kind::NormalizeBackward(..)
             ) {
                 steps[step].group = Group::InOrder(order);
             }

@@ -57,7 +57,15 @@ fn may_be_absorbed(kind: &Kind) -> bool {
     use Kind::*;
     !matches!(
         kind,
-        Fill(_) | Share | Sample(_) | Index { .. } | Dequantize(_) | Resample(_) | Random { .. }
+        Fill(_)
+            | Share
+            | Sample(_)
+            | Index { .. }
+            | Dequantize(_)
+            | Resample(_)
+            | Random { .. }
+            | AttentionBackward(..)
+            | Training(_)
     )
 }
 

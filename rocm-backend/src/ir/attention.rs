@@ -2,12 +2,19 @@
 
 use super::size::{Scalar, Size};
 use super::view::{Storage, View};
-use candle_kernels::hip::args::MAX_SCORE_MASKS;
-use candle_kernels::hip::DType;
+use candle_kernels::hip::args::{BASE_HEAD_DIM, MAX_SCORE_MASKS};
+use candle_kernels::hip::table::AttnBackward;
+use candle_kernels::hip::{DType, Operation};
 
 /// Kernels add a window to a position in 32 bits.
 pub const MAX_POSITIONS: usize = (1 << 30) - (1 << 10);
 pub const MAX_MASKS: usize = MAX_SCORE_MASKS as usize;
+
+/// Whether there are backward kernels for heads of this size.
+pub fn has_attention_backward<N: Size>(dtype: DType, head_size: N) -> bool {
+    let fits = |kernel: &AttnBackward| head_size <= (BASE_HEAD_DIM as usize) << kernel.index();
+    (AttnBackward::ALL.iter()).any(|kernel| kernel.takes(dtype) && fits(kernel))
+}
 
 /// The weights are the softmax of
 /// `softcap * tanh(scale * q·k / softcap) - alibi_slope * distance`, after each mask in turn.
@@ -138,6 +145,18 @@ impl<'a, B: Storage> AttentionInputs<&'a View<B>> {
             mask.rank() == 4 && (mask.dtype == DType::U8 || !mask.dtype.is_integer())
         };
         masks.next().is_none_or(is_plain) && masks.next().is_none() && attention.zeroed.is_none()
+    }
+
+    /// Where the gradients of `q`, `k` and `v` lie in a buffer that has one after the other. Each is
+    /// dense, and in the result's order of heads and positions.
+    pub(crate) fn gradients_in(&self, all: &View<B>, is_positions_first: bool) -> [View<B>; 3] {
+        let (mut offset, inner) = (all.offset, if is_positions_first { 2 } else { 1 });
+        [self.q, self.k, self.v].map(|operand| {
+            let dims = operand.clone().transposed(1, inner).dims;
+            let view = View::contiguous(all.buffer, all.dtype, offset, &dims);
+            offset = offset + view.count();
+            view.transposed(1, inner)
+        })
     }
 
     /// `None` if the list is too short or too long.

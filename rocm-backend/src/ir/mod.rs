@@ -5,6 +5,7 @@
 
 pub mod alias;
 mod attention;
+mod conv;
 mod expr;
 mod op;
 mod quant;
@@ -13,15 +14,20 @@ pub mod span;
 mod symbol;
 #[cfg(test)]
 pub mod testing;
+mod training;
 mod verify;
 mod view;
 
-pub use attention::{Attention, AttentionInputs, Mask, MAX_MASKS, MAX_POSITIONS};
+pub use attention::{
+    has_attention_backward, Attention, AttentionInputs, Mask, MAX_MASKS, MAX_POSITIONS,
+};
+pub use conv::Conv;
 pub use expr::{is_pointwise_float, Action, Expr};
-pub use op::{Conv, Indexing, Kind, Op, Reduction, Resampling, Sampling};
+pub use op::{Indexing, Kind, Op, Reduction, Resampling, Sampling};
 pub use quant::QuantType;
 pub use size::{Scalar, Size};
 pub use symbol::{trace, Bindings, Guards, Symbol};
+pub use training::Training;
 pub use verify::{describe_operands, verify};
 pub use view::{product, Bytes, Dims, Operand, Storage, View};
 

@@ -1,9 +1,11 @@
 //! The kinds of op, and what their operands are.
 
 use super::attention::{Attention, OptionalInputs};
+use super::conv::Conv;
 use super::expr::{is_pointwise_float, Action, Expr};
 use super::quant::QuantType;
 use super::size::Scalar;
+use super::training::Training;
 use super::view::{Storage, View};
 use candle_kernels::hip::table::{Binary, Compare, Normalize, Random, Rope, Unary};
 
@@ -65,6 +67,9 @@ pub enum Kind<N = usize> {
     Reduce(Reduction),
     /// Over the last dimension, with an `f32` epsilon. The norms' scale and bias may follow the input.
     Normalize(Normalize, Scalar<N>),
+    /// Its gradient by the input. Inputs: that input, or for softmax the result; the result's
+    /// gradient; and a norm's scale.
+    NormalizeBackward(Normalize, Scalar<N>),
     /// What an RMS or layer norm would take from each row and then multiply it by, as (row, 2) in
     /// f32. Made by fusion alone.
     Moments(Normalize, Scalar<N>),
@@ -98,6 +103,9 @@ pub enum Kind<N = usize> {
     GroupedMatmulSum(Option<QuantType>),
     /// [`AttentionInputs::into_list`](super::AttentionInputs::into_list) puts its inputs in order.
     Attention(Attention<N>, OptionalInputs),
+    /// After attention's inputs come its result and the gradient of that. The output holds the
+    /// gradients of `q`, `k` and `v`: see [`AttentionInputs::gradients_in`](super::AttentionInputs).
+    AttentionBackward(Attention<N>, OptionalInputs),
     /// Inputs: (batch, channel, row, column) images, then weights in Candle's order.
     Conv(Conv<N>),
     /// The same, as the first input of an expression. Its others follow the weights, each as
@@ -107,6 +115,7 @@ pub enum Kind<N = usize> {
     Resample(Resampling<N>),
     /// A position in a row of f32 logits, or `u32::MAX` if their softmax is not a distribution.
     Sample(Sampling<N>),
+    Training(Training<N>),
     /// `draw` tells apart the tensors made from one seed. The parameters are `f64`s.
     Random {
         op: Random,
@@ -132,6 +141,7 @@ impl<N: Copy> Kind<N> {
             Self::Select => Kind::Select,
             Self::Reduce(op) => Kind::Reduce(op),
             Self::Normalize(op, epsilon) => Kind::Normalize(op, epsilon.map(f)),
+            Self::NormalizeBackward(op, epsilon) => Kind::NormalizeBackward(op, epsilon.map(f)),
             Self::Moments(op, epsilon) => Kind::Moments(op, epsilon.map(f)),
             Self::Rope(style) => Kind::Rope(style),
             Self::NormRope(style, epsilon) => Kind::NormRope(style, epsilon.map(f)),
@@ -148,6 +158,10 @@ impl<N: Copy> Kind<N> {
                 draw: how.draw.map(f),
             }),
             Self::Attention(attention, has) => Kind::Attention(attention.map(f), has),
+            Self::AttentionBackward(attention, has) => {
+                Kind::AttentionBackward(attention.map(f), has)
+            }
+            Self::Training(op) => Kind::Training(op.map(f)),
             Self::Conv(conv) => Kind::Conv(conv.map(f)),
             Self::ConvEpilogue(conv, ref expr) => Kind::ConvEpilogue(conv.map(f), expr.map(f)),
             Self::Resample(op) => Kind::Resample(op.map(f)),
@@ -202,10 +216,11 @@ pub enum Indexing {
     Embedding,
     Expert,
     Token,
+    Target,
 }
 
 impl Indexing {
-    pub(crate) const ALL: [Self; 8] = [
+    pub(crate) const ALL: [Self; 9] = [
         Self::IndexSelect,
         Self::Gather,
         Self::Scatter,
@@ -214,6 +229,7 @@ impl Indexing {
         Self::Embedding,
         Self::Expert,
         Self::Token,
+        Self::Target,
     ];
 
     pub fn name(self) -> &'static str {
@@ -226,33 +242,12 @@ impl Indexing {
             "quantized embedding",
             "moe (expert ids)",
             "moe (token ids)",
+            "cross-entropy",
         ][self as usize - 1]
     }
 
     pub(crate) fn is_gather(self) -> bool {
         matches!(self, Self::IndexSelect | Self::Gather | Self::Embedding)
-    }
-}
-
-/// A convolution. Pairs are (rows, columns).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Conv<N = usize> {
-    pub stride: [N; 2],
-    pub padding: [N; 2],
-    pub dilation: [N; 2],
-    pub groups: N,
-    pub transposed: bool,
-}
-
-impl<N> Conv<N> {
-    fn map<M>(self, f: &mut impl FnMut(N) -> M) -> Conv<M> {
-        Conv {
-            stride: self.stride.map(&mut *f),
-            padding: self.padding.map(&mut *f),
-            dilation: self.dilation.map(&mut *f),
-            groups: f(self.groups),
-            transposed: self.transposed,
-        }
     }
 }
 

@@ -29,6 +29,7 @@ mod step;
 mod strided;
 #[cfg(test)]
 mod tests;
+mod training;
 mod vectorize;
 
 pub use dequantize::weight_gain;
@@ -40,4 +41,5 @@ pub use pointwise::suits_pointwise;
 pub use rope_copy::joins_ropes_and_copies;
 pub use row_order::RowOrder;
 pub use step::{BoundStep, Group, Step};
+pub use training::{OptimizerStep, Update};
 pub use vectorize::{vectors_of, Vectors};

@@ -8,6 +8,21 @@ use candle_kernels::hip::args::{
 };
 use candle_kernels::hip::table::{self, Resample};
 
+pub fn pooling_windows(
+    src: &View,
+    dst: &View,
+    taps: [usize; 2],
+    stride: [usize; 2],
+) -> [ConvWindow; 2] {
+    [0, 1].map(|axis| ConvWindow {
+        input: src.dims[2 + axis] as u32,
+        output: FastDivmod::new(dst.dims[2 + axis] as u32),
+        taps: taps[axis] as u32,
+        stride: FastDivmod::new(stride[axis].min(src.dims[2 + axis]) as u32),
+        ..ConvWindow::default()
+    })
+}
+
 impl Launcher<'_> {
     pub(super) fn resample(&mut self, op: Resampling, src: &View, dst: &View) -> Result<()> {
         let src = self.contiguous(src)?;
@@ -25,13 +40,7 @@ impl Launcher<'_> {
                 ([1; 2], [1; 2], scales.map(Scalar::to_f64))
             }
         };
-        let [height, width] = [0, 1].map(|axis| ConvWindow {
-            input: src.dims[2 + axis] as u32,
-            output: FastDivmod::new(dst.dims[2 + axis] as u32),
-            taps: taps[axis] as u32,
-            stride: FastDivmod::new(stride[axis].min(src.dims[2 + axis]) as u32),
-            ..ConvWindow::default()
-        });
+        let [height, width] = pooling_windows(&src, dst, taps, stride);
         let (planes, pixels) = (dst.dims[0] * dst.dims[1], dst.dims[2] * dst.dims[3]);
         let centred = matches!(
             op,

@@ -42,6 +42,9 @@ impl Launcher<'_> {
             Kind::Normalize(norm, epsilon) => {
                 self.normalize((norm, epsilon.to_f32()), &op.inputs, dst, Some(order))
             }
+            Kind::NormalizeBackward(norm, epsilon) => {
+                self.normalize_backward((norm, epsilon.to_f32()), &op.inputs, dst, Some(order))
+            }
             Kind::Reduce(reduction) => {
                 let is_aligned = src.offset.is_multiple_of(order.width);
                 let src = self.copy_unless(src.is_contiguous() && is_aligned, src)?;

@@ -132,6 +132,9 @@ impl Launcher<'_> {
             (Kind::Dequantize(quant), [blocks, ids @ ..]) => {
                 self.dequantize(quant, blocks, 0, ids.first(), out)
             }
+            (Kind::AttentionBackward(..), _) if op.inputs[..3].iter().all(|x| x.count() > 0) => {
+                self.attention_backward(op)
+            }
             // Sums of nothing.
             _ if has_empty_operand(op) => self.fill(0, out),
             (Kind::Copy, [src]) => self.copy(src, out),
@@ -147,6 +150,10 @@ impl Launcher<'_> {
             (Kind::Normalize(op, epsilon), inputs) => {
                 self.normalize((op, epsilon.to_f32()), inputs, out, None)
             }
+            (Kind::NormalizeBackward(op, epsilon), inputs) => {
+                self.normalize_backward((op, epsilon.to_f32()), inputs, out, None)
+            }
+            (Kind::Training(op), inputs) => self.training(op, inputs, out),
             (Kind::Moments(op, epsilon), [src]) => self.moments(op, epsilon.to_f32(), src, out),
             (Kind::Rope(style) | Kind::NormRope(style, _), _) => self.rope(style, op),
             (Kind::ArgSort { descending }, [src]) => self.arg_sort(descending, src, out),

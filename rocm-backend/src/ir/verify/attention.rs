@@ -2,7 +2,9 @@
 
 use super::verifier::{extent_of, Verifier};
 use crate::error::{Error, Result};
-use crate::ir::attention::{Attention, AttentionInputs, Mask, OptionalInputs, MAX_POSITIONS};
+use crate::ir::attention::{
+    has_attention_backward, Attention, AttentionInputs, Mask, OptionalInputs, MAX_POSITIONS,
+};
 use crate::ir::size::Size;
 use crate::ir::view::{product, Storage, View};
 use candle_kernels::hip::args::{BASE_HEAD_DIM, PAGE_SIZE_MULTIPLE};
@@ -61,6 +63,45 @@ impl<N: Size, B: Storage<Size = N>> Verifier<'_, B> {
         if let Some(cap) = softcap {
             require!(self, cap.is_normal(), "the softcap is {}", cap.peek());
         }
+        Ok(())
+    }
+
+    pub(super) fn check_attention_backward(
+        &self,
+        attention: &Attention<N>,
+        has: OptionalInputs,
+    ) -> Result<()> {
+        let found = self.inputs.split_last_chunk().and_then(|(listed, last)| {
+            Some((listed, AttentionInputs::from_list(listed, has)?, last))
+        });
+        let Some((listed, inputs, [result, gradient])) = found else {
+            return Err(Error::invalid(self.name, "wrong number of operands"));
+        };
+        let forward = Verifier {
+            inputs: listed,
+            output: result,
+            ..*self
+        };
+        forward.check_attention(attention, has)?;
+        let is_plain = inputs.has_plain_masks(attention)
+            && (inputs.masks.iter().flatten()).all(|mask| mask.fill.is_none())
+            && inputs.block_table.is_none()
+            && inputs.ranges.is_none();
+        let size = inputs.q.dims[3].max(inputs.v.dims[3]);
+        require!(
+            self,
+            is_plain && has_attention_backward(result.dtype, size),
+            "the backward kernels do not take such an attention"
+        );
+        let counts = [inputs.q, inputs.k, inputs.v].map(View::count);
+        let count = (counts.into_iter()).fold(N::ZERO, N::saturating_add);
+        require!(
+            self,
+            gradient.dims == result.dims
+                && self.output.dims[..] == [count]
+                && [gradient.dtype, self.output.dtype] == [result.dtype; 2],
+            "the gradients do not fit the operands"
+        );
         Ok(())
     }
 

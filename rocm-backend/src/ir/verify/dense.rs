@@ -2,8 +2,9 @@
 
 use super::verifier::Verifier;
 use crate::error::Result;
+use crate::ir::conv::Conv;
 use crate::ir::expr::is_pointwise_float;
-use crate::ir::op::{Conv, Indexing, Kind, Reduction, Resampling};
+use crate::ir::op::{Indexing, Kind, Reduction, Resampling};
 use crate::ir::size::Size;
 use crate::ir::view::{product, Storage, View};
 use candle_kernels::hip::table::{Gemv, Normalize};
@@ -57,6 +58,7 @@ impl<N: Size, B: Storage<Size = N>> Verifier<'_, B> {
         let is_taken = match *self.kind {
             Kind::Unary(op, _) => op.takes(dtype),
             Kind::Normalize(op, _) => op.takes(dtype),
+            Kind::NormalizeBackward(..) => is_pointwise_float(self.output),
             Kind::Rope(op) | Kind::NormRope(op, _) => op.takes(dtype),
             Kind::Random { op, .. } => op.takes(dtype),
             Kind::Sample(_) => dtype == DType::F32,
@@ -94,6 +96,12 @@ impl<N: Size, B: Storage<Size = N>> Verifier<'_, B> {
                 self.has_rows(src)?
                     && (weights.is_empty() || weights.len() == expected)
                     && (weights.iter()).all(|view| same(&view.dims, &out[out.len() - 1..]))
+            }
+            (Kind::NormalizeBackward(op, _), [src, gradients, scale @ ..]) => {
+                self.has_rows(src)?
+                    && same(&gradients.dims, out)
+                    && scale.len() == usize::from(*op != Normalize::Softmax)
+                    && (scale.iter()).all(|view| same(&view.dims, &out[out.len() - 1..]))
             }
             (Kind::ArgSort { .. }, [src]) => self.has_rows(src)?,
             (Kind::Sample(how), [logits]) => {
@@ -177,7 +185,12 @@ impl<N: Size, B: Storage<Size = N>> Verifier<'_, B> {
         Ok(ids.dims == src.dims && others.all(|d| out.dims[d] == src.dims[d]))
     }
 
-    fn convolution_fits(&self, conv: &Conv<N>, src: &View<B>, weights: &View<B>) -> Result<bool> {
+    pub(super) fn convolution_fits(
+        &self,
+        conv: &Conv<N>,
+        src: &View<B>,
+        weights: &View<B>,
+    ) -> Result<bool> {
         let (
             &[batch, inputs, height, width],
             &[first, second, rows, columns],
@@ -224,7 +237,7 @@ impl<N: Size, B: Storage<Size = N>> Verifier<'_, B> {
         Ok(batch == out_batch && first == whole && second.saturating_mul(conv.groups) == grouped)
     }
 
-    fn resampling_fits(&self, op: Resampling<N>, src: &View<B>) -> Result<bool> {
+    pub(super) fn resampling_fits(&self, op: Resampling<N>, src: &View<B>) -> Result<bool> {
         let (&[batch, channels, height, width], &[out_batch, out_channels, rows, columns]) =
             (&src.dims[..], &self.output.dims[..])
         else {

@@ -6,6 +6,7 @@ mod dense;
 mod quant;
 #[cfg(test)]
 mod tests;
+mod training;
 mod verifier;
 
 pub use verifier::describe_operands;
@@ -42,6 +43,8 @@ pub fn verify<B: Storage>(
     };
     op.require(is_laid_out, "the destination must be contiguous")?;
     match *kind {
+        Kind::AttentionBackward(ref attention, has) => op.check_attention_backward(attention, has),
+        Kind::Training(training) => op.check_training(training),
         Kind::Dequantize(quant) => op.check_dequantize(quant),
         Kind::QMatmul(quant) | Kind::GroupedMatmul(quant) | Kind::GroupedMatmulSum(quant) => {
             op.check_qmatmul(quant)

@@ -18,7 +18,7 @@ use candle_kernels::hip::table::{
 use candle_kernels::hip::Operation;
 use std::f32::consts::LOG2_E;
 
-type Inputs<'a> = AttentionInputs<&'a View>;
+pub(super) type Inputs<'a> = AttentionInputs<&'a View>;
 
 #[derive(Debug)]
 pub struct AttentionChoice {
@@ -36,7 +36,7 @@ impl AttentionChoice {
         let tiling = Tiling::new(algo, &problem, target);
         let (attention, inputs) = operands(op).ok()?;
         let args = (op.inputs.iter().all(|view| is_usable(view, &inputs)))
-            .then(|| arguments(&problem, &tiling, attention, &inputs, &op.output).into());
+            .then(|| tiled(arguments(&problem, attention, &inputs), &tiling, &op.output).into());
         Some(Self {
             tiling,
             args,
@@ -70,7 +70,7 @@ impl Launcher<'_> {
                 .into_owned();
         }
         let (inputs, dst) = (operands(&copied)?.1, &op.output);
-        let mut args = arguments(problem, tiling, attention, &inputs, dst);
+        let mut args = tiled(arguments(problem, attention, &inputs), tiling, dst);
         self.launch_attention(how, &mut args, &inputs, dst)
     }
 
@@ -90,22 +90,12 @@ impl Launcher<'_> {
             args.softmaxes =
                 (softmaxes.insert(self.scratch(DType::F32, &[rows, parts, 2])?)).address();
         }
-        if let Some(starts) = inputs.cu_seqlens {
-            [args.cu_seqlens_q, args.cu_seqlens_k] = starts.map(View::address);
-            args.fault = self.stream.fault_cell();
+        if inputs.cu_seqlens.is_some() {
             // Rows that no sequence covers come out as zeros.
             self.fill(0, softmaxes.as_ref().unwrap_or(dst))?;
         }
         args.dst.data = dst.address();
-        args.queries.data = inputs.q.address();
-        args.keys.data = inputs.k.address();
-        args.values.data = inputs.v.address();
-        for (own, mask) in args.masks.iter_mut().zip(inputs.masks.iter().flatten()) {
-            (own.rows.data, own.fill) = (mask.values.address(), address_of(mask.fill));
-        }
-        args.alibi_slopes = address_of(inputs.alibi_slopes);
-        args.block_table = address_of(inputs.block_table);
-        args.ranges = address_of(inputs.ranges);
+        self.place_attention(args, inputs);
         if let Some(rows) = tiling.scanned_mask_rows {
             self.scan_mask(problem, rows, args)?;
         }
@@ -144,6 +134,23 @@ impl Launcher<'_> {
             self.combine_parts(args, rows, dtype)?;
         }
         Ok(())
+    }
+
+    /// Adds the inputs' addresses to `args`.
+    pub(super) fn place_attention(&mut self, args: &mut AttentionArgs, inputs: &Inputs) {
+        if let Some(starts) = inputs.cu_seqlens {
+            [args.cu_seqlens_q, args.cu_seqlens_k] = starts.map(View::address);
+            args.fault = self.stream.fault_cell();
+        }
+        args.queries.data = inputs.q.address();
+        args.keys.data = inputs.k.address();
+        args.values.data = inputs.v.address();
+        for (own, mask) in args.masks.iter_mut().zip(inputs.masks.iter().flatten()) {
+            (own.rows.data, own.fill) = (mask.values.address(), address_of(mask.fill));
+        }
+        args.alibi_slopes = address_of(inputs.alibi_slopes);
+        args.block_table = address_of(inputs.block_table);
+        args.ranges = address_of(inputs.ranges);
     }
 
     /// Adds the addresses of what it finds to `args`.
@@ -210,7 +217,7 @@ fn operands(op: &Op) -> Result<(&Attention, Inputs<'_>)> {
 }
 
 /// Whether the kernels can read one of `inputs` where it lies.
-fn is_usable(view: &View, inputs: &Inputs) -> bool {
+pub(super) fn is_usable(view: &View, inputs: &Inputs) -> bool {
     let is_it = |input: &View| std::ptr::eq(input, view);
     if [inputs.q, inputs.k, inputs.v].into_iter().any(is_it) {
         view.is_vectorized() || view.count() == 0
@@ -221,15 +228,26 @@ fn is_usable(view: &View, inputs: &Inputs) -> bool {
     }
 }
 
-fn arguments(
+fn tiled(args: AttentionArgs, tiling: &Tiling, dst: &View) -> AttentionArgs {
+    let mut dst_rows = heads(dst);
+    dst_rows.strides = (dst_rows.strides).map(|stride| stride / u64::from(args.head_dim_v));
+    AttentionArgs {
+        dst: dst_rows,
+        row_tiles: FastDivmod64::new(tiling.row_tiles),
+        interleaved: FastDivmod64::new(tiling.interleaved),
+        splits: FastDivmod64::new(tiling.splits),
+        parts: (tiling.splits * tiling.shares) as u32,
+        ..args
+    }
+}
+
+/// Those that do not depend on how blocks share out the work.
+pub(super) fn arguments(
     problem: &AttentionProblem,
-    tiling: &Tiling,
     attention: &Attention,
     inputs: &Inputs,
-    dst: &View,
 ) -> AttentionArgs {
     let Inputs { q, k, v, .. } = *inputs;
-    let (size, parts) = (v.dims[3], tiling.splits * tiling.shares);
     let (scale, softcap) = (
         attention.scale.to_f32(),
         attention.softcap.map(|cap| cap.to_f32()),
@@ -246,20 +264,14 @@ fn arguments(
     // Scaling can wait for the exponent if it keeps the order of scores, and nothing is added.
     let adjusts =
         softcap.is_some() || inputs.alibi_slopes.is_some() || mask_count > 0 || scale <= 0.0;
-    let mut dst_rows = heads(dst);
-    dst_rows.strides = dst_rows.strides.map(|stride| stride / size as u64);
     AttentionArgs {
-        dst: dst_rows,
         queries: heads(q),
         keys: heads(k),
         values: heads(v),
         masks,
         mask_count: mask_count as u32,
         zeroed: zeroed as u32,
-        row_tiles: FastDivmod64::new(tiling.row_tiles),
         key_heads: FastDivmod64::new(k.dims[1]),
-        interleaved: FastDivmod64::new(tiling.interleaved),
-        splits: FastDivmod64::new(tiling.splits),
         gqa_ratio: FastDivmod::new(problem.group as u32),
         page_size: FastDivmod::new(k.dims[2] as u32),
         page_count: k.dims[0] as u32,
@@ -269,8 +281,7 @@ fn arguments(
         seqlen_k: problem.key_capacity as u32,
         max_seqlen_q: problem.queries as u32,
         head_dim: q.dims[3] as u32,
-        head_dim_v: size as u32,
-        parts: parts as u32,
+        head_dim_v: v.dims[3] as u32,
         key_lanes_shift: (problem
             .head_size
             .next_power_of_two()
@@ -305,7 +316,7 @@ fn score_mask(&Mask { values, fill }: &Mask<&View>, fills_zeros: bool) -> ScoreM
     }
 }
 
-fn heads(view: &View) -> Heads {
+pub(super) fn heads(view: &View) -> Heads {
     Heads {
         strides: wide(&view.strides),
         ..Heads::default()

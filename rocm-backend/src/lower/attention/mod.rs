@@ -1,5 +1,6 @@
 //! Flash attention.
 
+mod backward;
 mod launch;
 mod problem;
 mod select;

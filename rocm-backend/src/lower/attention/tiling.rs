@@ -81,10 +81,7 @@ impl Tiling {
         let mut best = (candidates(false).chain(candidates(true).filter(|_| can_be_tall)))
             .min_by_key(|tiling| tiling.prefill_time(problem, target))
             .unwrap_or_else(|| Self::unsplit(algo, problem, target, false));
-        // No more than run at about the same time, so that their keys stay in the cache.
-        let most = problem.count.min(2 * units / best.row_tiles / best.splits);
-        let divides = |pieces: &usize| problem.count.is_multiple_of(*pieces);
-        best.interleaved = (1..=most).rfind(divides).unwrap_or(1);
+        best.interleaved = interleaved(problem.count, best.row_tiles * best.splits, target);
         best
     }
 
@@ -104,6 +101,14 @@ impl Tiling {
         let per_key = if self.is_tall { 5 } else { 3 };
         product(&[turns, problem.keys / self.splits + overhead, per_key])
     }
+}
+
+/// How many of the pieces take turns in the grid, with so many blocks each. No more than run at
+/// about the same time, so that their keys stay in the cache.
+pub fn interleaved(pieces: usize, blocks: usize, target: &Target) -> usize {
+    let most = pieces.min(2 * target.arch.compute_units / blocks);
+    let divides = |turns: &usize| pieces.is_multiple_of(*turns);
+    (1..=most).rfind(divides).unwrap_or(1)
 }
 
 fn most_splits(algo: AttentionAlgo, problem: &AttentionProblem, target: &Target) -> usize {

@@ -3,7 +3,7 @@
 use crate::batched::judge;
 use crate::pitfalls::inputs;
 use anyhow::Result;
-use candle::rocm_backend::attention::Settings;
+use candle::attention::Settings;
 use candle::{DType, Storage, Tensor};
 use test_support::attention::draw::{noise, DTYPES};
 use test_support::attention::reference::Rules;

@@ -23,7 +23,7 @@ impl Rules {
         }
     }
 
-    fn sees(&self, here: i64, key: i64) -> bool {
+    pub fn sees(&self, here: i64, key: i64) -> bool {
         let within = |reach: Option<usize>, gap: i64| {
             gap <= 0 || reach.is_none_or(|reach| gap as usize <= reach)
         };

@@ -1,0 +1,80 @@
+//! The checks of the ops that only training needs.
+
+use super::verifier::Verifier;
+use crate::error::Result;
+use crate::ir::expr::is_pointwise_float;
+use crate::ir::op::Resampling;
+use crate::ir::size::Size;
+use crate::ir::training::Training;
+use crate::ir::view::{Storage, View};
+use candle_kernels::hip::table::ConvBackwardDirect;
+use candle_kernels::hip::{DType, Operation};
+
+impl<N: Size, B: Storage<Size = N>> Verifier<'_, B> {
+    pub(super) fn check_training(&self, op: Training<N>) -> Result<()> {
+        let Some((first, others)) = self.inputs.split_first() else {
+            return Err(self.refusal("wrong number of operands"));
+        };
+        let is_taken = match op {
+            Training::ConvWeightsBackward(_) => ConvBackwardDirect::Taps.takes(first.dtype),
+            _ => is_pointwise_float(first),
+        };
+        self.require_dtype(is_taken, first.dtype)?;
+        self.require(first.count() > 0, "the tensor is empty")?;
+        let out = self.output;
+        let is = |view: &View<B>, dtype, dims: &[N]| view.dtype == dtype && view.dims[..] == *dims;
+        let is_alike = |view: &View<B>| is(view, first.dtype, &first.dims);
+        let fits = match (op, &first.dims[..], others) {
+            (Training::CrossEntropy, &[rows, classes], [targets]) => {
+                self.targets_fit(targets, rows, classes)? && is(out, DType::F32, &[rows])
+            }
+            (Training::CrossEntropyBackward, &[rows, classes], [targets, scale]) => {
+                self.targets_fit(targets, rows, classes)?
+                    && is(scale, DType::F32, &[])
+                    && is_alike(out)
+            }
+            (Training::ChannelMoments | Training::ChannelSums, &[images, channels, pixels], _) => {
+                self.require_small([images.saturating_mul(pixels), channels])?;
+                let has_others = match others {
+                    [] => op == Training::ChannelMoments,
+                    [gradients, means] => {
+                        op == Training::ChannelSums
+                            && is_alike(gradients)
+                            && is(means, DType::F32, &[channels])
+                    }
+                    _ => false,
+                };
+                has_others && is(out, DType::F32, &[2.into(), channels])
+            }
+            (Training::MaxPoolBackward { window, stride }, _, [pooled, gradients]) => {
+                let forward = Verifier {
+                    output: pooled,
+                    ..*self
+                };
+                forward.resampling_fits(Resampling::Max { window, stride }, first)?
+                    && stride.iter().all(|&step| step > 0)
+                    && pooled.dtype == first.dtype
+                    && is(gradients, first.dtype, &pooled.dims)
+                    && is_alike(out)
+            }
+            (Training::ConvWeightsBackward(conv), _, [features]) => {
+                self.require_small([first.count(), features.count(), out.count()])?;
+                let forward = Verifier {
+                    output: features,
+                    ..*self
+                };
+                forward.convolution_fits(&conv, first, out)?
+                    && !conv.transposed
+                    && [features.dtype, out.dtype] == [first.dtype; 2]
+            }
+            _ => false,
+        };
+        self.require(fits, "the shapes or dtypes do not fit")
+    }
+
+    fn targets_fit(&self, targets: &View<B>, rows: N, classes: N) -> Result<bool> {
+        self.require_dtype(targets.dtype.is_integer(), targets.dtype)?;
+        self.require_small([classes])?;
+        Ok(targets.dims[..] == [rows])
+    }
+}
