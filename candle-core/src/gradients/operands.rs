@@ -97,9 +97,8 @@ fn binary(
         BinaryOp::Sub => grad.neg(),
         BinaryOp::Mul => grad.mul(lhs),
         BinaryOp::Div => {
-            // The divisor's square would overflow long before the result does.
-            let divisor = wide(rhs)?;
-            let product = wide(grad)?.div(&divisor)?.mul(&wide(lhs)?.div(&divisor)?)?;
+            // In f16 the square would overflow from 256 on.
+            let product = wide(grad)?.mul(&wide(lhs)?)?.div(&wide(rhs)?.sqr()?)?;
             product.neg()?.to_dtype(grad.dtype())
         }
         BinaryOp::Minimum | BinaryOp::Maximum => share(rhs, lhs),
