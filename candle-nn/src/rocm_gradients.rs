@@ -72,13 +72,15 @@ impl BatchNorm {
         }
         let wide = |x: &Tensor| x.detach().to_dtype(DType::F32);
         let planes = x.detach().reshape((x.dim(0)?, x.dim(1)?, pixels))?;
-        let [mean, variance] = kernels::channel_moments(&planes)?;
+        let moments = kernels::channel_moments(&planes)?;
+        let (mean, variance) = (moments.get(0)?, moments.get(1)?);
         let factor = (&variance + epsilon)?.sqrt()?.recip()?;
         let (scale, shift) = match affine {
             Some((weight, bias)) => (wide(weight)?.mul(&factor)?, Some(wide(bias)?)),
             None => (factor.clone(), None),
         };
-        let mut result = centred(&planes, &mean)?.broadcast_mul(&scale.unsqueeze(1)?)?;
+        let centred = wide(&planes)?.broadcast_sub(&mean.unsqueeze(1)?);
+        let mut result = centred?.broadcast_mul(&scale.unsqueeze(1)?)?;
         if let Some(shift) = shift {
             result = result.broadcast_add(&shift.unsqueeze(1)?)?;
         }
@@ -90,20 +92,13 @@ impl BatchNorm {
             let (mean, dtypes) = (mean.clone(), [weight, bias].map(Tensor::dtype));
             move |grad: &Tensor, wanted: [bool; 3]| {
                 let (shape, grad) = (grad.shape(), grad.reshape(planes.shape())?);
-                let [of_bias, products] = kernels::channel_sums(&planes, &grad, &mean)?;
-                let of_weight = products.mul(&factor)?;
-                let rounded = [of_weight.to_dtype(dtypes[0])?, of_bias.to_dtype(dtypes[1])?];
+                let sums = kernels::channel_sums([&planes, &grad, &mean])?;
                 let of_x = wanted[0].then(|| {
-                    // The gradient loses its mean, and its part along the centred values.
-                    let count = (planes.dim(0)? * pixels) as f64;
-                    let along = (of_weight.mul(&factor)? / count)?.unsqueeze(1)?;
-                    let level = (&of_bias / count)?;
-                    let lost = centred(&planes, &mean)?.broadcast_mul(&along)?;
-                    let left =
-                        (centred(&grad, &level)? - lost)?.broadcast_mul(&scale.unsqueeze(1)?)?;
-                    left.to_dtype(grad.dtype())?.reshape(shape)
+                    kernels::batch_norm([&planes, &grad, &mean, &sums, &factor, &scale])?
+                        .reshape(shape)
                 });
-                let [of_weight, of_bias] = rounded.map(Some);
+                let of_weight = Some(sums.get(1)?.mul(&factor)?.to_dtype(dtypes[0])?);
+                let of_bias = Some(sums.get(0)?.to_dtype(dtypes[1])?);
                 Ok([of_x.transpose()?, of_weight, of_bias])
             }
         });
@@ -125,8 +120,4 @@ impl BatchNorm {
         }
         Ok(self.result)
     }
-}
-
-fn centred(planes: &Tensor, means: &Tensor) -> Result<Tensor> {
-    (planes.to_dtype(DType::F32)?).broadcast_sub(&means.unsqueeze(1)?)
 }

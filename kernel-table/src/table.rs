@@ -27,6 +27,7 @@ operations! {
         Floor: FLOATS, Gelu: FLOATS, GeluErf: FLOATS, Log: FLOATS, Neg: FLOATS, Normcdf: FLOATS,
         Powf: FLOATS, Recip: FLOATS, Relu: ALL, Round: FLOATS, Sigmoid: FLOATS, Sign: ALL,
         Silu: FLOATS, Sin: FLOATS, Sqr: FLOATS, Sqrt: FLOATS, Tanh: FLOATS,
+        GeluSlope: UP_TO_F32, GeluErfSlope: UP_TO_F32, SiluSlope: UP_TO_F32,
     }
     Binary { Add: ALL, Sub: ALL, Mul: ALL, Div: ALL, Minimum: ALL, Maximum: ALL, }
     /// The host gets `>` and `>=` by swapping the operands.
@@ -111,10 +112,12 @@ operations! {
     }
     /// What the depth runs through most slowly: the taps, or slices of the input channels.
     ConvWeights { ByTap: FLOAT_BITS, BySlice: FLOAT_BITS, }
-    /// By the feature maps of a tile.
-    ConvBackward { Maps64: UP_TO_F32, Maps128: UP_TO_F32, }
+    /// By the feature maps of a tile, and whether those are made of whole vectors.
+    ConvBackward {
+        Maps64: UP_TO_F32, Maps128: UP_TO_F32, Maps64Unaligned: UP_TO_F32, Maps128Unaligned: UP_TO_F32,
+    }
     ConvBackwardDirect { Taps: BLAS, }
-    MaxPoolBackward { Pixels: UP_TO_F32, }
+    MaxPoolBackward { Winners: UP_TO_F32, Pixels: UP_TO_F32, }
     Depthwise { Planes: UP_TO_F32, }
     Im2col { Patches: BITS, }
     Col2im { Patches: BLAS, }
@@ -169,6 +172,7 @@ families! {
             CHANNEL_MOMENTS: ChannelAccess, ChannelArgs, BLOCK;
             CHANNEL_MERGE: ChannelMerge, ChannelArgs, BLOCK;
             CHANNEL_SUMS: ChannelAccess, ChannelArgs, BLOCK;
+            BATCH_NORM_BACKWARD: ChannelAccess, ChannelArgs, BLOCK;
         }
         "moments" { MOMENTS: MomentsStep, MomentsArgs, BLOCK; }
     }
@@ -254,8 +258,8 @@ families! {
         "conv_backward" {
             CONV_BACKWARD: ConvBackward, ConvBackwardArgs, BLOCK;
             CONV_BACKWARD_DIRECT: ConvBackwardDirect, ConvBackwardArgs, BLOCK;
-            MAX_POOL_BACKWARD: MaxPoolBackward, PoolBackwardArgs, BLOCK;
         }
+        "pool_backward" { MAX_POOL_BACKWARD: MaxPoolBackward, PoolBackwardArgs, BLOCK; }
         "conv_gather" { CONV_GATHER: ConvTile, ImplicitConvArgs, BLOCK; }
         "conv_halo" { CONV_HALO: ConvHalo, ImplicitConvArgs, BLOCK; }
         "conv_pointwise" { CONV_POINTWISE: ConvTile, ImplicitConvArgs, BLOCK; }

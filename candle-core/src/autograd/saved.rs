@@ -78,7 +78,6 @@ fn reads_result(op: &Op) -> bool {
             | Op::Binary(_, _, BinaryOp::Minimum | BinaryOp::Maximum)
             | Op::Reduce(_, ReduceOp::Min | ReduceOp::Max, _)
             | Op::Elu(..)
-            | Op::MaxPool2D { .. }
             | Op::CustomOp1(..)
             | Op::CustomOp2(..)
             | Op::CustomOp3(..)

@@ -1,6 +1,8 @@
 //! The slopes of functions that take more than a few steps.
 
 use crate::composite::widened;
+#[cfg(feature = "rocm")]
+use crate::rocm_backend::gradients as rocm;
 use crate::{Result, Tensor};
 use std::f64::consts::PI;
 
@@ -28,6 +30,10 @@ pub(crate) fn extreme(
 const GELU_FLAT: f64 = 40.;
 
 pub(crate) fn gelu_slope(x: &Tensor) -> Result<Tensor> {
+    #[cfg(feature = "rocm")]
+    if rocm::suits(x) {
+        return rocm::slope(rocm_backend::Unary::GeluSlope, x);
+    }
     const CUBIC: f64 = 0.044715;
     let scale = (2. / PI).sqrt();
     widened(x, |x| {
@@ -41,6 +47,10 @@ pub(crate) fn gelu_slope(x: &Tensor) -> Result<Tensor> {
 }
 
 pub(crate) fn gelu_erf_slope(x: &Tensor) -> Result<Tensor> {
+    #[cfg(feature = "rocm")]
+    if rocm::suits(x) {
+        return rocm::slope(rocm_backend::Unary::GeluErfSlope, x);
+    }
     widened(x, |x| {
         let x = x.clamp(-GELU_FLAT, GELU_FLAT)?;
         let density = ((x.sqr()? * -0.5)?.exp()? / (2. * PI).sqrt())?;
@@ -49,6 +59,10 @@ pub(crate) fn gelu_erf_slope(x: &Tensor) -> Result<Tensor> {
 }
 
 pub(crate) fn silu_slope(x: &Tensor) -> Result<Tensor> {
+    #[cfg(feature = "rocm")]
+    if rocm::suits(x) {
+        return rocm::slope(rocm_backend::Unary::SiluSlope, x);
+    }
     widened(x, |x| {
         let sigmoid = (x.neg()?.exp()? + 1.)?.recip()?;
         sigmoid.mul(&(x.mul(&sigmoid.affine(-1., 1.)?)? + 1.)?)

@@ -16,9 +16,10 @@ pub(crate) fn to_operands(op: &Op, node: &Tensor, grad: &Tensor, sums: &mut Sums
             sums.add(no, || condition.where_cond(&zeros_for(grad)?, grad))
         }
         Op::Matmul(lhs, rhs) => {
-            let grad = match grad.stride() {
-                &[.., 1, other] | &[.., other, 1] if other > 0 => grad.clone(),
-                _ => dense()?,
+            let grad = if suits_matmul(grad) {
+                grad.clone()
+            } else {
+                dense()?
             };
             sums.add(lhs, || product_like(lhs, &grad, &rhs.t()?))?;
             sums.add(rhs, || product_like(rhs, &lhs.t()?, &grad))
@@ -103,6 +104,20 @@ fn binary(
         }
         BinaryOp::Minimum | BinaryOp::Maximum => share(rhs, lhs),
     })
+}
+
+/// Whether it is matrices at equal distances, each dense along its rows or its columns. For any
+/// other, one copy serves both products.
+fn suits_matmul(x: &Tensor) -> bool {
+    let axes = Vec::from_iter(x.dims().iter().copied().zip(x.stride().iter().copied()));
+    let Some((batch, &[(_, rows), (_, columns)])) = axes.split_last_chunk() else {
+        return false;
+    };
+    let batch = Vec::from_iter(batch.iter().filter(|(size, _)| *size > 1));
+    rows.min(columns) == 1
+        && batch
+            .windows(2)
+            .all(|pair| pair[0].1 == pair[1].0 * pair[1].1)
 }
 
 /// `a` times `b`, laid out as `like` is. So a linear layer's weights, which it transposes, get a

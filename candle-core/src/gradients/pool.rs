@@ -62,17 +62,13 @@ pub(crate) fn avg_pool2d(x: &Tensor, grad: &Tensor, size: Pair, stride: Pair) ->
 }
 
 /// All of a window's gradient goes to the first of its largest elements.
-pub(crate) fn max_pool2d(
-    [x, pooled, grad]: [&Tensor; 3],
-    size: Pair,
-    stride: Pair,
-) -> Result<Tensor> {
-    if pooled.elem_count() == 0 {
+pub(crate) fn max_pool2d(x: &Tensor, grad: &Tensor, size: Pair, stride: Pair) -> Result<Tensor> {
+    if grad.elem_count() == 0 {
         return x.zeros_like();
     }
     #[cfg(feature = "rocm")]
     if crate::rocm_backend::gradients::suits(x) {
-        return crate::rocm_backend::gradients::max_pool2d([x, pooled, grad], size, stride);
+        return crate::rocm_backend::gradients::max_pool2d([x, grad], size, stride);
     }
     let ((n, c, h, w), (rows, columns)) = (grad.dims4()?, size);
     let windows = Windows::new(x, size, stride);

@@ -4,7 +4,7 @@
 use super::held::produce;
 use crate::autograd::keeps_graph;
 use crate::{DType, Result, Tensor};
-use rocm_backend::{Kind, Training};
+use rocm_backend::{Kind, Training, Unary};
 
 pub use rocm_backend::Normalize;
 
@@ -68,33 +68,38 @@ pub fn cross_entropy_backward(logits: &Tensor, targets: &Tensor, scale: &Tensor)
     )
 }
 
-/// Of (image, channel, pixel), each channel's mean and variance in f32.
-pub fn channel_moments(x: &Tensor) -> Result<[Tensor; 2]> {
-    by_channel("batch-norm", Training::ChannelMoments, &[x])
+/// Of (image, channel, pixel), the channels' means and then their variances, in f32.
+pub fn channel_moments(x: &Tensor) -> Result<Tensor> {
+    let kind = Kind::Training(Training::ChannelMoments);
+    produce("batch-norm", &kind, &[x], DType::F32, &[2, x.dim(1)?])
 }
 
-/// Each channel's sum of `grad`, and of `grad * (x - mean)`.
-pub fn channel_sums(x: &Tensor, grad: &Tensor, means: &Tensor) -> Result<[Tensor; 2]> {
-    by_channel(
+/// Takes `x`, `grad` and the means. It gives the channels' sums of `grad`, and then of
+/// `grad * (x - mean)`.
+pub fn channel_sums(inputs @ [x, ..]: [&Tensor; 3]) -> Result<Tensor> {
+    let kind = Kind::Training(Training::ChannelSums);
+    produce(
         "batch-norm-backward",
-        Training::ChannelSums,
-        &[x, grad, means],
+        &kind,
+        &inputs,
+        DType::F32,
+        &[2, x.dim(1)?],
     )
 }
 
-fn by_channel(name: &'static str, op: Training, inputs: &[&Tensor]) -> Result<[Tensor; 2]> {
-    let both = produce(
-        name,
-        &Kind::Training(op),
-        inputs,
-        DType::F32,
-        &[2, inputs[0].dim(1)?],
-    )?;
-    Ok([both.get(0)?, both.get(1)?])
+/// After the same inputs come those sums, the reciprocal deviations, and those times the weights.
+pub fn batch_norm(inputs @ [x, ..]: [&Tensor; 6]) -> Result<Tensor> {
+    let kind = Kind::Training(Training::BatchNormBackward);
+    produce("batch-norm-backward", &kind, &inputs, x.dtype(), x.dims())
+}
+
+pub(crate) fn slope(op: Unary, x: &Tensor) -> Result<Tensor> {
+    let kind = Kind::Unary(op, Default::default());
+    produce("slope", &kind, &[x], x.dtype(), x.dims())
 }
 
 pub(crate) fn max_pool2d(
-    inputs @ [x, ..]: [&Tensor; 3],
+    inputs @ [x, ..]: [&Tensor; 2],
     window: (usize, usize),
     stride: (usize, usize),
 ) -> Result<Tensor> {

@@ -62,7 +62,7 @@ template <class P, bool HOLDS_KEYS> struct BackwardBlock {
   static constexpr f32 LIFT = same<T, f16> ? 15 : 0;
 
   // The waves of a wide head add up their scores in the staged lines, if those are used up by then.
-  static constexpr u32 EXCHANGED = WarpTile::WAVES > 1 ? ITEMS * BLOCK : 1;
+  static constexpr u32 EXCHANGED = WarpTile::WAVES > 1 ? ITEMS *BLOCK : 1;
   static constexpr bool EXCHANGES_IN_PLACE =
       STEP == P::KEYS && EXCHANGED * sizeof(f32) <= sizeof(WarpTile::Staged::keys);
   struct Shared {
@@ -355,7 +355,7 @@ template <class P, bool HOLDS_KEYS> struct BackwardBlock {
 
 template <AttnBackward HEAD, class T, bool HOLDS_KEYS>
 DEVICE void attn_backward(const AttentionBackwardArgs &all, u64 block) {
-  using P = BackwardPlan<T, BASE_HEAD_DIM << u32(HEAD)>;
+  using P = BackwardPlan<T, BASE_HEAD_DIM << u32(HEAD), HOLDS_KEYS>;
   using Block = BackwardBlock<P, HOLDS_KEYS>;
   SHARED typename Block::Shared shared;
   const AttentionArgs &args = all.attention;

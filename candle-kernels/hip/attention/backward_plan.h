@@ -3,7 +3,7 @@
 
 #include "attention/plan.h"
 
-template <class Element, u32 HEAD_SIZE> struct BackwardPlan {
+template <class Element, u32 HEAD_SIZE, bool HOLDS_KEYS> struct BackwardPlan {
   static constexpr bool IS_TALL = false;
   using T = Element;
   static constexpr u32 HEAD = HEAD_SIZE;
@@ -11,7 +11,10 @@ template <class Element, u32 HEAD_SIZE> struct BackwardPlan {
   static constexpr u32 WAVE_ROWS = TILE / PARTS, ROWS = BLOCK / WAVE * WAVE_ROWS;
   // The lines that are in shared memory at a time, each in four forms.
   static constexpr u32 KEYS = greatest<u32>(TILE, (WAVE == 32 ? 8192 : 4096) / (HEAD * sizeof(T)));
-  // Steps to those lines.
-  static constexpr u32 SHARES =
-      KEYS / least<u32>(KEYS, !has_matrix_cores<T> ? 8 : PARTS > 1 ? TILE : 2 * TILE);
+  // The lines of a step. Held keys have two sets of outputs, which leave fewer registers.
+  static constexpr u32 STEP = !has_matrix_cores<T> ? 8
+                              : PARTS > 1          ? TILE
+                              : HOLDS_KEYS         ? MAX_CHAINED_LINES / 2
+                                                   : 2 * TILE;
+  static constexpr u32 SHARES = KEYS / least(KEYS, STEP);
 };

@@ -28,8 +28,9 @@ DEVICE void follow_peaks(const typename WarpTile::Scores &scores, Array<f32, OWN
   bool rose = false;
   UNROLL
   for (u32 owned = 0; owned < OWNED; owned++)
-    rose |= is_half<typename WarpTile::T> ? highest[owned] > peaks[owned]
-                       : (highest[owned] - peaks[owned]) * exponent_scale > SLACK;
+    rose |= is_half<typename WarpTile::T>
+                ? highest[owned] > peaks[owned]
+                : (highest[owned] - peaks[owned]) * exponent_scale > SLACK;
   if (!any_lane(rose))
     return;
   UNROLL

@@ -168,7 +168,7 @@ template <Col2im, class T> DEVICE void col2im(const Im2colArgs &args, u64 block)
   u32 count = least(COL2IM_PLANES_PER_THREAD, args.channels - first);
   u64 plane_pitch = u64(height.taps * width.taps) * args.pitch;
   const Wide<T> *patches =
-      typed<Wide<T>>(args.patches) + (batch * args.channels + first) * plane_pitch;
+      typed<Wide<T>>(args.patches) + batch * args.patch_stride + first * plane_pitch;
   Wide<T> sums[COL2IM_PLANES_PER_THREAD] = {};
   for_each_tap(height, row, [&](u32 i, u32 input_row) {
     for_each_tap(width, column, [&](u32 j, u32 input_column) {

@@ -1,8 +1,8 @@
-// The gradients of a convolution's weights, and of max pooling. The CUDA backend has no
-// counterparts: it takes the first for a convolution whose kernel is as large as the image.
+// The gradient of a convolution's weights. The CUDA backend has no counterpart: it takes that for a
+// convolution whose kernel is as large as the image.
 
 #define WAVES_PER_SIMD 2
-#include "matmul/block_gemm.h"
+#include "matmul/stagers.h"
 #include "prelude/index.h"
 
 // One of the output pixels of all the images, which the gradient of a weight adds up.
@@ -18,92 +18,159 @@ struct Position {
   }
 };
 
-// Stages LINES feature maps, or as many taps of the image's channels. A thread takes one position
-// of each slice, so that a wave reads neighbouring pixels.
-template <class T, u32 LINES, bool IS_IMAGE> struct PixelStager {
-  static constexpr u32 PERIOD = 1, N = VECTOR_SIZE<T>;
-  static constexpr u32 STEP = BLOCK / SLICE<T>, COUNT = LINES / STEP;
-  // Where a line starts in an image, and how far its tap is from the window's corner.
-  struct alignas(8) Line {
-    u32 offset;
-    u16 down, across;
-  };
+// Channels, or feature maps, in runs that a thread takes together. The last run steps back to end
+// with the last channel, so that no load needs a condition.
+struct Runs {
+  static constexpr u32 LENGTH = CONV_BACKWARD_RUN;
+  u32 channels;
 
+  DEVICE u32 start(u32 run) const {
+    return least(run * LENGTH, channels - least(channels, LENGTH));
+  }
+  DEVICE u32 step(u32 i) const { return least(i, channels - 1); }
+  // Whether this is the first time that the channel comes.
+  DEVICE bool is_new(u32 run, u32 i) const {
+    return (start(run) + i >= run * LENGTH) & (i < channels);
+  }
+};
+
+// What a block multiplies. Its columns are runs of the image's channels, each with one tap.
+struct WeightsTile {
   const ConvBackwardArgs &args;
-  const T *data;
-  const Line *lines;
+  u32 group, first_map_run, first_column_run;
+  // Of the positions.
   u32 first, end;
-  u32 wanted = 0;
-  Bits<T> held[COUNT] = {};
+
+  DEVICE u32 first_map(u32 run) const {
+    return group * args.maps + Runs{args.maps}.start(first_map_run + run);
+  }
+};
+
+// Stages LINES feature maps, or as many columns. A thread takes one position of each slice, so that
+// a wave reads neighbouring pixels.
+template <class T, u32 LINES, bool IS_IMAGE> struct PixelStager {
+  static constexpr u32 PERIOD = 1, N = VECTOR_SIZE<T>, RUN = Runs::LENGTH;
+  static constexpr u32 TEAMS = BLOCK / SLICE<T>, COUNT = LINES / RUN / TEAMS;
+
+  const WeightsTile &tile;
+  // Where each run starts in an image, and its tap's row and column from the window's corner.
+  u32 offsets[COUNT], taps[COUNT], wanted = 0;
+  Bits<T> held[COUNT][RUN];
+
+  DEVICE PixelStager(const WeightsTile &tile) : tile(tile) {
+    const ConvBackwardArgs &args = tile.args;
+    UNROLL
+    for (u32 i = 0; i < COUNT; i++) {
+      u32 run = thread_index() / SLICE<T> + i * TEAMS;
+      if constexpr (IS_IMAGE) {
+        run += tile.first_column_run;
+        u32 across = divmod(run, args.kernel[1]) * args.width.dilation;
+        u32 down = divmod(run, args.kernel[0]) * args.height.dilation;
+        u32 channel = tile.group * args.channels + Runs{args.channels}.start(run);
+        offsets[i] = (channel * args.height.input + down) * args.width.input + across;
+        taps[i] = down << 16 | across;
+      } else {
+        offsets[i] = tile.first_map(run) * args.pixels.value;
+      }
+    }
+  }
 
   DEVICE void fetch(u32 slice) {
-    u32 own = first + slice * SLICE<T> + thread_index() % SLICE<T>;
-    Position at(args, least(own, end - 1));
+    const ConvBackwardArgs &args = tile.args;
+    u32 own = tile.first + slice * SLICE<T> + thread_index() % SLICE<T>;
+    Position at(args, least(own, tile.end - 1));
     u32 start = IS_IMAGE ? at.row * args.width.input + at.column : at.pixel;
     start += at.image * args.image_strides[IS_IMAGE];
+    u32 plane = IS_IMAGE ? args.height.input * args.width.input : args.pixels.value;
+    Runs runs{IS_IMAGE ? args.channels : args.maps};
     wanted = 0;
     UNROLL
     for (u32 i = 0; i < COUNT; i++) {
-      Line line = lines[computed_here(thread_index() / SLICE<T>) + i * STEP];
-      bool is_inside = !IS_IMAGE || (at.row + line.down < args.height.input) &
-                                        (at.column + line.across < args.width.input);
-      held[i] = bit_cast<Bits<T>>(data[is_inside ? start + line.offset : 0]);
-      wanted |= is_inside << i;
+      bool is_inside = !IS_IMAGE || (at.row + (taps[i] >> 16) < args.height.input) &
+                                        (at.column + (taps[i] & 0xffff) < args.width.input);
+      u32 offset = is_inside ? start + offsets[i] : 0;
+      wanted |= (is_inside & (own < tile.end)) << i;
+      UNROLL
+      for (u32 j = 0; j < RUN; j++)
+        held[i][j] =
+            typed<Bits<T>>(IS_IMAGE ? args.image : args.features)[offset + runs.step(j) * plane];
     }
-    wanted = own < end ? wanted : 0;
   }
 
   DEVICE void place(Slice<T, LINES> &to, u32, u32) const {
-    u32 k = thread_index() % SLICE<T>;
+    u32 k = thread_index() % SLICE<T>, first = thread_index() / SLICE<T> * RUN;
     UNROLL
-    for (u32 i = 0; i < COUNT; i++) {
-      auto *vector = &to.at(thread_index() / SLICE<T>, k / N, i * STEP);
-      reinterpret_cast<Bits<T> *>(vector)[k % N] = wanted >> i & 1 ? held[i] : 0;
+    for (u32 both = 0; both < COUNT * RUN; both++) {
+      u32 i = both / RUN, j = both % RUN;
+      auto *vector = &to.at(first + j, k / N, i * TEAMS * RUN);
+      reinterpret_cast<Bits<T> *>(vector)[k % N] = wanted >> i & 1 ? held[i][j] : 0;
     }
   }
 };
 
-// An implicit GEMM of feature maps by taps, over one split of the positions.
-template <ConvBackward MAPS, class T>
-DEVICE void conv_backward(const ConvBackwardArgs &args, u32 block) {
-  constexpr u32 ROWS = 64 << u32(MAPS), COLUMNS = CONV_BACKWARD_TAPS;
-  using Product = BlockGemm<T, ROWS, COLUMNS>;
-  using Maps = PixelStager<T, ROWS, false>;
-  using Taps = PixelStager<T, COLUMNS, true>;
-  SHARED typename Product::Shared shared;
-  SHARED typename Maps::Line maps[ROWS];
-  SHARED typename Taps::Line taps[COLUMNS];
+// Stages feature maps that are made of whole, aligned vectors.
+template <class T, u32 LINES> struct MapStager : LineShares<LINES> {
+  using Shares = LineShares<LINES>;
+  static constexpr u32 PERIOD = 1, N = VECTOR_SIZE<T>;
+  const WeightsTile &tile;
+  u32 offsets[Shares::COUNT];
+  DepthVector<T> held[Shares::COUNT];
 
-  u32 first_tap = divmod(block, args.tap_tiles) * COLUMNS;
-  u32 first_map = divmod(block, args.map_tiles) * ROWS, group = divmod(block, args.groups);
-  u32 rows = least(ROWS, args.maps - first_map), columns = least(COLUMNS, args.taps - first_tap);
-  first_map += group * args.maps;
-  if (u32 line = thread_index(); line < COLUMNS) {
-    u32 channel = first_tap + least(line, columns - 1);
-    u32 across = divmod(channel, args.kernel[1]) * args.width.dilation;
-    u32 down = divmod(channel, args.kernel[0]) * args.height.dilation;
-    u32 row = (group * args.channels + channel) * args.height.input + down;
-    taps[line] = {row * args.width.input + across, u16(down), u16(across)};
-    if (line < ROWS)
-      maps[line].offset = (first_map + least(line, rows - 1)) * args.pixels.value;
-  }
-  barrier();
-
-  u32 first = block * args.positions_per_split;
-  u32 end = least(first + args.positions_per_split, args.positions);
-  Product product;
-  product.run(shared, Maps{args, typed<T>(args.features), maps, first, end},
-              Taps{args, typed<T>(args.image), taps, first, end},
-              (end - first + SLICE<T> - 1) / SLICE<T>);
-
-  u32 column = Product::quad_column(), count = columns - least(column, columns);
-  f32 *to = typed<f32>(args.dst) + first_tap + column +
-            (u64(block) * args.groups.value * args.maps + first_map) * args.taps;
-  product.for_each_quads(shared.sums, rows, [&](u32 first_row, const auto &sums) {
+  DEVICE MapStager(const WeightsTile &tile) : tile(tile) {
     UNROLL
-    for (u32 i = 0; i < Product::ROWS_AT_ONCE; i++)
-      if (u32 row = first_row + i * Product::ROW_STEP; row < rows)
-        store_quad(to + u64(row) * args.taps, count, [&](u32 j) { return sums[i * QUAD + j]; });
+    for (u32 i = 0; i < Shares::COUNT; i++) {
+      u32 step = Runs{tile.args.maps}.step(Shares::line(i) % Runs::LENGTH);
+      offsets[i] = (tile.first_map(Shares::line(i) / Runs::LENGTH) + step) * tile.args.pixels.value;
+    }
+  }
+
+  DEVICE u32 position(u32 slice) const {
+    return tile.first + slice * SLICE<T> + Shares::vector() * N;
+  }
+
+  DEVICE void fetch(u32 slice) {
+    u32 image = least(position(slice), tile.end - N), start = divmod(image, tile.args.pixels);
+    start += image * tile.args.image_strides[0];
+    UNROLL
+    for (u32 i = 0; i < Shares::COUNT; i++)
+      held[i] = DepthVector<T>::load(typed<T>(tile.args.features) + (start + offsets[i]));
+  }
+
+  DEVICE void place(Slice<T, LINES> &to, u32 slice, u32) const {
+    Shares::place_each(to, [&](u32 i) { return zero_unless(position(slice) < tile.end, held[i]); });
+  }
+};
+
+// An implicit GEMM of feature maps by columns, over one split of the positions.
+template <ConvBackward FORM, class T>
+DEVICE void conv_backward(const ConvBackwardArgs &args, u32 block) {
+  constexpr u32 ROWS = 64 << u32(FORM) % 2, COLUMNS = CONV_BACKWARD_COLUMNS, RUN = Runs::LENGTH;
+  static_assert(RUN == QUAD);
+  using Product = BlockGemm<T, ROWS, COLUMNS>;
+  using Maps = Choose<u32(FORM) / 2, PixelStager<T, ROWS, false>, MapStager<T, ROWS>>;
+  SHARED typename Product::Shared shared;
+
+  WeightsTile tile{args};
+  tile.first_column_run = divmod(block, args.column_tiles) * (COLUMNS / RUN);
+  tile.first_map_run = divmod(block, args.map_tiles) * (ROWS / RUN);
+  tile.group = divmod(block, args.groups), tile.first = block * args.positions_per_split;
+  tile.end = least(tile.first + args.positions_per_split, args.positions);
+  Product product;
+  product.run(shared, Maps(tile), PixelStager<T, COLUMNS, true>(tile),
+              (tile.end - tile.first + SLICE<T> - 1) / SLICE<T>);
+
+  Runs maps{args.maps}, channels{args.channels};
+  u32 run = tile.first_column_run + Product::quad_column() / RUN;
+  u32 tap = divmod(run, args.taps), taps = args.taps.value, weights = args.channels * taps;
+  f32 *to = typed<f32>(args.dst) + u64(block) * args.groups.value * args.maps * weights +
+            channels.start(run) * taps + tap;
+  product.for_each_quads(shared.sums, ROWS, [&](u32 first_row, const auto &sums) {
+    UNROLL
+    for (u32 both = 0; both < Product::ROWS_AT_ONCE * RUN; both++) {
+      u32 row = first_row + both / RUN * Product::ROW_STEP, j = both % RUN;
+      if (maps.is_new(tile.first_map_run + row / RUN, row % RUN) & channels.is_new(run, j))
+        to[(tile.first_map(row / RUN) + row % RUN) * weights + j * taps] = sums[both];
+    }
   });
 }
 
@@ -111,7 +178,7 @@ DEVICE void conv_backward(const ConvBackwardArgs &args, u32 block) {
 template <ConvBackwardDirect, class T>
 DEVICE void conv_backward_direct(const ConvBackwardArgs &args, u32 block) {
   constexpr u32 TAPS = CONV_BACKWARD_DIRECT_TAPS;
-  u32 line = divmod(block, args.tap_tiles), map = divmod(block, args.map_tiles);
+  u32 line = divmod(block, args.column_tiles), map = divmod(block, args.map_tiles);
   u32 group = divmod(block, args.groups), first_tap = divmod(line, args.row_parts) * TAPS;
   u32 channel = line, down = divmod(channel, args.kernel[0]) * args.height.dilation;
   u32 count = least(TAPS, args.kernel[1].value - first_tap);
@@ -136,43 +203,11 @@ DEVICE void conv_backward_direct(const ConvBackwardArgs &args, u32 block) {
     }
   }
   sums = reduce_along<BLOCK>(sums, BLOCK, Each<Plus>());
-  Wide<T> *to = typed<Wide<T>>(args.dst) + line * args.kernel[1].value + first_tap +
-                (u64(block) * args.groups.value * args.maps + map) * args.taps;
+  Wide<T> *to =
+      typed<Wide<T>>(args.dst) + line * args.kernel[1].value + first_tap +
+      (u64(block) * args.groups.value * args.maps + map) * args.channels * args.taps.value;
   UNROLL
   for (u32 i = 0; i < TAPS; i++)
     if (thread_index() == i && i < count)
       to[i] = sums[i];
-}
-
-// A thread takes a pixel of the image, and the windows in which it is the first of the largest.
-template <MaxPoolBackward, class T>
-DEVICE void max_pool_backward(const PoolBackwardArgs &args, u64 block) {
-  const ConvWindow &height = args.height, &width = args.width;
-  u64 plane = global_thread(block);
-  u32 pixel = divmod(plane, args.pixels), row = pixel, column = divmod(row, args.columns);
-  if (plane >= args.planes)
-    return;
-  const T *image = typed<T>(args.image) + plane * args.pixels.value;
-  f32 own = widen(image[pixel]), sum = 0;
-  auto is_level = [&](T other) { return (widen(other) == own) | ((own != own) & (widen(other) != widen(other))); };
-  // The first window that has the position, and the one after the last.
-  auto windows = [](const ConvWindow &along, u32 at) {
-    u32 begin = at + along.stride.value - least(along.taps, at + along.stride.value);
-    divmod(begin, along.stride), divmod(at, along.stride);
-    return Array<u32, 2>{begin, least(at + 1, along.output.value)};
-  };
-  Array<u32, 2> down = windows(height, row), across = windows(width, column);
-  for (u32 i = down[0]; i < down[1]; i++) {
-    for (u32 j = across[0]; j < across[1]; j++) {
-      u64 window = (plane * height.output.value + i) * width.output.value + j;
-      bool wins = is_level(typed<T>(args.pooled)[window]);
-      u32 left = j * width.stride.value;
-      for (u32 y = i * height.stride.value; wins && y <= row; y++)
-        for (u32 x = left; x < (y < row ? left + width.taps : column); x++)
-          wins &= !is_level(image[y * width.input + x]);
-      if (wins)
-        sum += widen(typed<T>(args.gradients)[window]);
-    }
-  }
-  typed<T>(args.dst)[plane * args.pixels.value + pixel] = narrow<T>(sum);
 }

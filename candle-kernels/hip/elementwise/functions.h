@@ -57,6 +57,21 @@ template <Unary OP, class T> DEVICE Wide<T> of_float(Wide<T> x, Wide<T> paramete
   }
 }
 
+// Beyond 40 the slope of either GELU is zero or one, and powers of the input may overflow.
+template <Unary OP, class T> DEVICE f32 slope_of(f32 x) {
+  auto sigmoid = [](f32 x) { return divide_for<T>(1, 1 + exp_for<T>(-x)); };
+  if constexpr (OP == Unary::SiluSlope)
+    return sigmoid(x) * fma(x, 1 - sigmoid(x), 1.0f);
+  x = x > 40 ? 40 : x < -40 ? -40 : x;
+  if constexpr (OP == Unary::GeluErfSlope) {
+    f32 share = is_half<T> ? rough_normcdf(x) : erfc(x * -0.70710678f) * 0.5f;
+    return fma(x * 0.39894228f, exp_for<T>(x * x * -0.5f), share);
+  }
+  constexpr f32 SCALE = 2 * 0.79788456f, CUBIC = SCALE * 0.044715f;
+  f32 share = sigmoid(x * fma(x * x, CUBIC, SCALE));
+  return fma(x * fma(x * x, 3 * CUBIC, SCALE), share * (1 - share), share);
+}
+
 template <Unary OP, class T> DEVICE Wide<T> of_number(Wide<T> x, Wide<T> parameter) {
   using W = Wide<T>;
   if constexpr (OP == Unary::Abs && is_float<T>)
@@ -67,6 +82,8 @@ template <Unary OP, class T> DEVICE Wide<T> of_number(Wide<T> x, Wide<T> paramet
     return x <= 0 ? W(0) : x;
   else if constexpr (OP == Unary::Sign)
     return W(int(x > 0) - int(W(0) > x));
+  else if constexpr (OP == Unary::GeluSlope || OP == Unary::GeluErfSlope || OP == Unary::SiluSlope)
+    return slope_of<OP, T>(x);
   else
     return of_float<OP, T>(x, parameter);
 }

@@ -1,5 +1,5 @@
-// What a batch norm adds up for each channel, over the images and their pixels, in one pass. It has
-// no CUDA counterpart.
+// What a batch norm adds up for each channel, over the images and their pixels, and its gradient.
+// Each takes one pass. They have no CUDA counterpart.
 
 #include "prelude/index.h"
 #include "reduce/moments.h"
@@ -57,6 +57,16 @@ template <ChannelMerge, class> DEVICE void channel_merge(const ChannelArgs &args
     store_moments(args, channel, own);
 }
 
+template <class T, u32 N, u32 COUNT>
+DEVICE void load_both(const ChannelArgs &args, const Array<u64, COUNT> &offsets,
+                      Vector<T, N> (&values)[COUNT], Vector<T, N> (&gradients)[COUNT]) {
+  UNROLL
+  for (u32 i = 0; i < COUNT; i++) {
+    values[i] = Vector<T, N>::load(typed<T>(args.values) + offsets[i]);
+    gradients[i] = Vector<T, N>::load(typed<T>(args.gradients) + offsets[i]);
+  }
+}
+
 // The gradients, and their products with the centred values. `dst` has those of each split.
 template <ChannelAccess ACCESS, class T>
 DEVICE void channel_sums(const ChannelArgs &args, u32 block) {
@@ -66,11 +76,7 @@ DEVICE void channel_sums(const ChannelArgs &args, u32 block) {
   Array<f32, 2> sums = {};
   for_each_part<N>(args, channel, split, [&](const auto &offsets, u32 count) {
     Vector<T, N> x[COUNT], gradients[COUNT];
-    UNROLL
-    for (u32 i = 0; i < COUNT; i++) {
-      x[i] = x[i].load(typed<T>(args.values) + offsets[i]);
-      gradients[i] = x[i].load(typed<T>(args.gradients) + offsets[i]);
-    }
+    load_both(args, offsets, x, gradients);
     UNROLL
     for (u32 i = 0; i < COUNT * N; i++) {
       f32 gradient = i / N < count ? gradients[i / N].wide(i % N) : 0;
@@ -80,4 +86,27 @@ DEVICE void channel_sums(const ChannelArgs &args, u32 block) {
   sums = reduce_along<BLOCK>(sums, BLOCK, Each<Plus>());
   if (u32 which = thread_index(); which < 2)
     typed<f32>(args.dst)[(2 * split + which) * args.channels + channel] = which ? sums[1] : sums[0];
+}
+
+// The gradient loses its mean, and its part along the centred values.
+template <ChannelAccess ACCESS, class T>
+DEVICE void batch_norm_backward(const ChannelArgs &args, u32 block) {
+  constexpr u32 N = CHANNEL_WIDTH<T, ACCESS>, COUNT = CHANNEL_VECTORS_PER_THREAD;
+  u32 channel = block, split = divmod(channel, args.splits);
+  auto own = [&](Address all, u32 skipped = 0) { return typed<f32>(all)[skipped + channel]; };
+  f32 count = f32(args.vectors) * N, mean = own(args.means), scale = own(args.scales);
+  f32 level = own(args.sums) / count;
+  f32 along = own(args.sums, args.channels) / count * own(args.factors) * own(args.factors);
+  for_each_part<N>(args, channel, split, [&](const auto &offsets, u32 count) {
+    Vector<T, N> x[COUNT], gradients[COUNT];
+    load_both(args, offsets, x, gradients);
+    UNROLL
+    for (u32 i = 0; i < COUNT; i++) {
+      auto found = x[i].rounded([&](u32 j) {
+        return fma(mean - x[i].wide(j), along, gradients[i].wide(j) - level) * scale;
+      });
+      if (i < count)
+        found.store(typed<T>(args.dst) + offsets[i]);
+    }
+  });
 }

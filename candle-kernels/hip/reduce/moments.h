@@ -14,15 +14,15 @@ struct MergeMoments {
 // Of the elements for which `has` is true, which are some. Unless it `centres`, the mean is zero.
 template <class T, u32 N, u32 COUNT, class F>
 DEVICE Moments moments_of(const Vector<T, N> (&x)[COUNT], bool centres, F has) {
-    Moments part = {};
-    UNROLL
-    for (u32 i = 0; i < COUNT * N; i++)
-      part.count += has(i), part.mean += has(i) ? x[i / N].wide(i % N) : 0;
-    part.mean = centres ? part.mean / part.count : 0;
-    UNROLL
-    for (u32 i = 0; i < COUNT * N; i++) {
-      f32 gap = has(i) ? x[i / N].wide(i % N) - part.mean : 0;
-      part.squares = fma(gap, gap, part.squares);
-    }
+  Moments part = {};
+  UNROLL
+  for (u32 i = 0; i < COUNT * N; i++)
+    part.count += has(i), part.mean += has(i) ? x[i / N].wide(i % N) : 0;
+  part.mean = centres ? part.mean / part.count : 0;
+  UNROLL
+  for (u32 i = 0; i < COUNT * N; i++) {
+    f32 gap = has(i) ? x[i / N].wide(i % N) - part.mean : 0;
+    part.squares = fma(gap, gap, part.squares);
+  }
   return part;
 }

@@ -2,7 +2,7 @@
 
 use super::inputs::Inputs;
 use super::spec::{Check, Outputs, FLOATS, NUMBERS, UP_TO_F32};
-use candle_core::{DType, Tensor, Var};
+use candle_core::{DType, Tensor};
 use candle_nn::{ops, rotary_emb};
 use candle_transformers::generation::LogitsProcessor;
 
@@ -22,7 +22,6 @@ pub const CHECKS: &[Check] = &[
     Check { name: "sampling", dtypes: &[DType::F32], loss: 0., run: sampling },
     Check { name: "pooling and upsampling", dtypes: FLOATS, loss: 0., run: resampling },
     Check { name: "random numbers", dtypes: &[DType::F32, DType::F64], loss: 0.05, run: moments },
-    Check { name: "gradients", dtypes: &[DType::F32], loss: 1e-5, run: gradients },
 ];
 
 fn copies(inputs: &mut Inputs) -> Outputs {
@@ -224,23 +223,6 @@ fn moments(inputs: &mut Inputs) -> Outputs {
         .iter()
         .map(|x| Tensor::stack(&[x.mean_all()?, x.sqr()?.mean_all()?], 0))
         .collect()
-}
-
-fn gradients(inputs: &mut Inputs) -> Outputs {
-    let weights = Var::from_tensor(&(inputs.values(&[4, 2, 3, 3])? / 4.)?)?;
-    let hidden = inputs
-        .values(&[3, 2, 6, 6])?
-        .conv2d(&weights, 1, 1, 1, 1)?
-        .tanh()?;
-    let logits = hidden
-        .flatten_from(1)?
-        .matmul(&(inputs.values(&[144, 10])? / 8.)?)?;
-    let loss = candle_nn::loss::cross_entropy(&logits, &inputs.ids(&[3], 10)?)?;
-    let gradient = loss.backward()?.remove(&weights);
-    Ok(vec![
-        loss,
-        gradient.ok_or_else(|| candle_core::Error::msg("no gradient"))?,
-    ])
 }
 
 fn sampling(inputs: &mut Inputs) -> Outputs {

@@ -4,6 +4,7 @@ mod dense;
 mod inputs;
 mod products;
 mod spec;
+mod training;
 mod variants;
 
 use crate::agreement::agree;
@@ -90,9 +91,14 @@ pub fn run(options: &Options) -> Result<()> {
 
 fn select(names: &[String]) -> Result<Vec<&'static Check>> {
     let all = || {
-        [dense::CHECKS, products::CHECKS, variants::CHECKS]
-            .into_iter()
-            .flatten()
+        [
+            dense::CHECKS,
+            products::CHECKS,
+            variants::CHECKS,
+            training::CHECKS,
+        ]
+        .into_iter()
+        .flatten()
     };
     for name in names {
         let known = || Vec::from_iter(all().map(|check| check.name)).join(", ");

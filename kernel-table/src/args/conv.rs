@@ -17,8 +17,10 @@ shared! {
     const DEPTHWISE_ROWS = 8;
     const MAX_CONV_CHANNEL_STEPS = 4;
     const MAX_CONV_LAST_STEPS = 3;
-    /// The taps that a block of `conv_backward` takes, and one of `conv_backward_direct`.
-    const CONV_BACKWARD_TAPS = 128;
+    /// The columns of a tile of `conv_backward`, and the channels that a thread takes together.
+    const CONV_BACKWARD_COLUMNS = 128;
+    const CONV_BACKWARD_RUN = 4;
+    /// The taps that a block of `conv_backward_direct` takes.
     const CONV_BACKWARD_DIRECT_TAPS = 4;
     ---
     /// A sliding window along one spatial dimension.
@@ -151,7 +153,7 @@ shared! {
         channel_sets: FastDivmod64,
         channels: u32,
         first_pixel: u32,
-        /// Between rows of patches, and for `im2col` between the patches of two images.
+        /// Between rows of patches, and between the patches of two images.
         pitch: u32,
         patch_stride: u64,
         height: ConvWindow,
@@ -173,7 +175,7 @@ shared! {
 
     /// The operands are contiguous, and have fewer than 2^31 elements.
     struct ConvBackwardArgs {
-        /// Unrounded sums, as (split, feature map, tap).
+        /// Unrounded sums, as (split, feature map, channel, tap).
         dst: Address,
         features: Address,
         image: Address,
@@ -181,28 +183,29 @@ shared! {
         image_strides: [u32; 2],
         height: ConvWindow,
         width: ConvWindow,
-        /// The rows and columns of a kernel.
+        /// The rows and columns of a kernel, and their product.
         kernel: [FastDivmod; 2],
+        taps: FastDivmod,
         /// Of a feature map, and of the whole batch's.
         pixels: FastDivmod,
         positions: u32,
         positions_per_split: u32,
-        /// In each group. The taps are those of all its channels.
+        /// In each group.
         maps: u32,
         channels: u32,
-        taps: u32,
         groups: FastDivmod,
         map_tiles: FastDivmod,
-        tap_tiles: FastDivmod,
+        column_tiles: FastDivmod,
         /// Of `conv_backward_direct`: the tiles in one row of a kernel.
         row_parts: FastDivmod,
     }
 
-    /// For contiguous planes. `pixels` and `columns` are the image's.
+    /// For contiguous planes. `pixels` are those that the threads share out, and `columns` the image's.
     struct PoolBackwardArgs {
         dst: Address,
         image: Address,
-        pooled: Address,
+        /// A u32 for each window.
+        winners: Address,
         gradients: Address,
         planes: u64,
         pixels: FastDivmod64,

@@ -96,6 +96,11 @@ shared! {
         values: Address,
         gradients: Address,
         means: Address,
+        /// For `batch_norm_backward`: what `channel_sums` gave, and each channel's reciprocal
+        /// deviation and its product with the weight.
+        sums: Address,
+        factors: Address,
+        scales: Address,
         channels: u32,
         /// Of a channel in all, and in one image.
         vectors: u32,

@@ -14,7 +14,10 @@ pub enum Training<N = usize> {
     /// Inputs: such values, their gradients, and the means. It gives the channels' sums of the
     /// gradients, and then of their products with the centred values, in f32.
     ChannelSums,
-    /// Inputs: the images, what pooling made of them, and the gradient of that.
+    /// The gradient of such values. After the same inputs come those sums, the channels' reciprocal
+    /// deviations, and the products of those with the weights.
+    BatchNormBackward,
+    /// Inputs: the images, and the gradient of what pooling made of them.
     MaxPoolBackward { window: [N; 2], stride: [N; 2] },
     /// Inputs: the images of a convolution that is not transposed, and its result's gradient.
     ConvWeightsBackward(Conv<N>),
@@ -27,6 +30,7 @@ impl<N> Training<N> {
             Self::CrossEntropyBackward => Training::CrossEntropyBackward,
             Self::ChannelMoments => Training::ChannelMoments,
             Self::ChannelSums => Training::ChannelSums,
+            Self::BatchNormBackward => Training::BatchNormBackward,
             Self::MaxPoolBackward { window, stride } => Training::MaxPoolBackward {
                 window: window.map(&mut *f),
                 stride: stride.map(f),

@@ -116,7 +116,9 @@ def main() -> None:
     for process in [subprocess.Popen(c, stdout=subprocess.DEVNULL) for c in warming]:
         process.wait()
 
-    columns = "".join(f" {side}, ms | Our speed | MiB | Ours over it |" for side in sides)
+    columns = "".join(
+        f" {side}, ms | Our speed | MiB | Ours over it |" for side in sides
+    )
     print(f"| Step | Ours, ms | MiB |{columns}")
     print("|---|--:|--:|" + "--:|" * 4 * len(sides))
     for name in options.models:

@@ -83,6 +83,7 @@ fn covers((start, endings, _): &Row, kernel: &str) -> bool {
 pub fn is_matmul_or_attention(kernel: &str) -> bool {
     let starts = [
         "attn_",
+        "conv_backward_maps",
         "conv_gather_",
         "conv_halo_",
         "conv_pointwise_",

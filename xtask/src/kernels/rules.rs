@@ -18,9 +18,19 @@ const TILED: &[&str] = &[
     "experts_tall",
     "experts_unaligned",
 ];
-const CONV: &[&str] = &["conv_gather_", "conv_halo_", "conv_pointwise_"];
+const CONV: &[&str] = &[
+    "conv_gather_",
+    "conv_halo_",
+    "conv_pointwise_",
+    "conv_backward_maps",
+];
 const QGEMM: &[&str] = &["qgemm_32x", "qgemm_64x", "qgemm_128x", "qgemm_small_"];
-const ATTENTION: &[&str] = &["attn_prefill_", "attn_masked_", "attn_split_kv_"];
+const ATTENTION: &[&str] = &[
+    "attn_prefill_",
+    "attn_masked_",
+    "attn_split_kv_",
+    "attn_backward_",
+];
 const WMMA: &[&str] = &["gfx11", "gfx120"];
 const CDNA: &[&str] = &["gfx908", "gfx90a", "gfx942", "gfx950"];
 const SINCE_CDNA2: &[&str] = &["gfx90a", "gfx942", "gfx950"];

@@ -33,28 +33,35 @@ impl<N: Size, B: Storage<Size = N>> Verifier<'_, B> {
                     && is(scale, DType::F32, &[])
                     && is_alike(out)
             }
-            (Training::ChannelMoments | Training::ChannelSums, &[images, channels, pixels], _) => {
+            (
+                Training::ChannelMoments | Training::ChannelSums | Training::BatchNormBackward,
+                &[images, channels, pixels],
+                _,
+            ) => {
                 self.require_small([images.saturating_mul(pixels), channels])?;
-                let has_others = match others {
-                    [] => op == Training::ChannelMoments,
-                    [gradients, means] => {
-                        op == Training::ChannelSums
-                            && is_alike(gradients)
-                            && is(means, DType::F32, &[channels])
+                let has_one = |view: &View<B>| is(view, DType::F32, &[channels]);
+                let has_two = |view: &View<B>| is(view, DType::F32, &[2.into(), channels]);
+                match (op, others) {
+                    (Training::ChannelMoments, []) => has_two(out),
+                    (Training::ChannelSums, [gradients, means]) => {
+                        is_alike(gradients) && has_one(means) && has_two(out)
+                    }
+                    (Training::BatchNormBackward, [gradients, means, sums, factors, scales]) => {
+                        [gradients, out].into_iter().all(is_alike)
+                            && [means, factors, scales].into_iter().all(has_one)
+                            && has_two(sums)
                     }
                     _ => false,
-                };
-                has_others && is(out, DType::F32, &[2.into(), channels])
+                }
             }
-            (Training::MaxPoolBackward { window, stride }, _, [pooled, gradients]) => {
+            (Training::MaxPoolBackward { window, stride }, _, [gradients]) => {
                 let forward = Verifier {
-                    output: pooled,
+                    output: gradients,
                     ..*self
                 };
                 forward.resampling_fits(Resampling::Max { window, stride }, first)?
                     && stride.iter().all(|&step| step > 0)
-                    && pooled.dtype == first.dtype
-                    && is(gradients, first.dtype, &pooled.dims)
+                    && gradients.dtype == first.dtype
                     && is_alike(out)
             }
             (Training::ConvWeightsBackward(conv), _, [features]) => {

@@ -3,7 +3,7 @@
 use super::geometry::{area, as_pixels, Convolution};
 use crate::arch::{Target, Tuning};
 use crate::error::Result;
-use crate::ir::Operation;
+use crate::ir::{DType, Operation};
 use crate::lower::launcher::{parts, wide, Launcher, View};
 use candle_kernels::hip::args::{
     FastDivmod64, Im2colArgs, COL2IM_PLANES_PER_THREAD, CONV_PIXELS_PER_THREAD,
@@ -35,12 +35,20 @@ fn room(convolution: &Convolution, tuning: &Tuning) -> usize {
 
 /// Whether the images' patches go side by side in one matrix. Small images would make poor GEMMs.
 pub fn joins_images(convolution: &Convolution, target: &Target) -> bool {
-    let (dst, pixels) = (convolution.dst, area(convolution.dst));
+    let Convolution { conv, src, dst, .. } = *convolution;
+    let pixels = area(if conv.transposed { src } else { dst });
     let padded = dst.dims[0].saturating_mul(pixels.next_multiple_of(PITCH_UNIT));
     let sums_bytes = padded.saturating_mul(dst.dims[1] * dst.dtype.size());
     let is_small = pixels < target.tuning.conv.min_pixels_apart || pixels % PITCH_UNIT != 0;
-    !convolution.conv.transposed
-        && dst.dims[0] > 1
+    if conv.transposed {
+        let fits = |count: usize| count <= room(convolution, &target.tuning);
+        let copied_bytes = src.count().saturating_mul(src.dtype.size());
+        return dst.dims[0] > 1
+            && is_small
+            && fits(dst.dims[0].saturating_mul(dst.dims[1]))
+            && copied_bytes <= target.tuning.general.scratch_bytes / 2;
+    }
+    dst.dims[0] > 1
         && is_small
         && padded <= room(convolution, &target.tuning) * PITCH_UNIT / 2
         && sums_bytes <= target.tuning.general.scratch_bytes / 2
@@ -122,6 +130,16 @@ impl Launcher<'_> {
         self.launch(&kernel, threads, &args)
     }
 
+    /// (row, image, pixel), in which each row starts on a vector.
+    fn joined_rows(
+        &mut self,
+        dtype: DType,
+        dims @ [rows, images, pixels]: [usize; 3],
+    ) -> Result<View> {
+        let pitch = (images * pixels).next_multiple_of(PITCH_UNIT);
+        Ok((self.scratch(dtype, &[rows, pitch])?).restrided(&dims, &[pitch, pixels, 1]))
+    }
+
     pub(super) fn gemm_and_col2im(&mut self, convolution: &Convolution) -> Result<()> {
         let Convolution {
             src, weights, dst, ..
@@ -133,7 +151,14 @@ impl Launcher<'_> {
             .contiguous(weights)?
             .reshaped(&[src.dims[1], outputs * taps])
             .transposed(0, 1);
+        let is_joined = joins_images(convolution, self.target);
         let src = match as_pixels(src) {
+            _ if is_joined => {
+                let rows = self.joined_rows(src.dtype, [src.dims[1], batch, pitch])?;
+                let strides = [rows.strides[1], rows.strides[0], src.dims[3], 1];
+                self.copy(src, &rows.restrided(&src.dims, &strides))?;
+                rows.transposed(0, 1)
+            }
             Some(pixels) => pixels,
             None => self.contiguous(src)?.reshaped(&[batch, src.dims[1], pitch]),
         };
@@ -141,17 +166,25 @@ impl Launcher<'_> {
         for (first_image, images) in parts(batch, (room / outputs).max(1), 1) {
             for (first_channel, channels) in parts(outputs, room, 1) {
                 self.scoped(|launcher| {
-                    let patches = launcher
-                        .scratch(src.dtype.accumulator(), &[images, channels * taps, pitch])?;
+                    let (sums, rows) = (src.dtype.accumulator(), channels * taps);
+                    let patches = match is_joined {
+                        true => {
+                            (launcher.joined_rows(sums, [rows, images, pitch])?).transposed(0, 1)
+                        }
+                        false => launcher.scratch(sums, &[images, rows, pitch])?,
+                    };
                     let weights =
                         weights
                             .clone()
                             .narrowed(0, first_channel * taps, channels * taps);
-                    launcher.matmul(
-                        &weights.repeated(0, images),
-                        &src.clone().narrowed(0, first_image, images),
-                        &patches,
-                    )?;
+                    let own = src.clone().narrowed(0, first_image, images);
+                    let whole = |view: &View| {
+                        view.restrided(&[view.dims[1], images * pitch], &view.strides[1..])
+                    };
+                    match is_joined {
+                        true => launcher.matmul(&weights, &whole(&own), &whole(&patches)),
+                        false => launcher.matmul(&weights.repeated(0, images), &own, &patches),
+                    }?;
                     let part = dst.clone().narrowed(0, first_image, images).narrowed(
                         1,
                         first_channel,
@@ -166,7 +199,8 @@ impl Launcher<'_> {
                         pixel_sets: FastDivmod64::new(area(dst)),
                         channel_sets: FastDivmod64::new(channel_sets),
                         channels: channels as u32,
-                        pitch: pitch as u32,
+                        pitch: patches.strides[1] as u32,
+                        patch_stride: patches.strides[0] as u64,
                         height,
                         width,
                         image_strides: wide(&dst.strides),

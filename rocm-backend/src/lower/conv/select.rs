@@ -117,7 +117,7 @@ fn im2col_cost(convolution: &Convolution, costs: &Costs) -> f64 {
         // The GEMM's products hide most of its reads.
         false => 1.25,
     };
-    let has_last_pass = is_joined || convolution.epilogue.is_some();
+    let has_last_pass = (is_joined && !conv.transposed) || convolution.epilogue.is_some();
     let pass_if = |elements: f64| {
         if elements > 0. {
             costs.pass(elements)

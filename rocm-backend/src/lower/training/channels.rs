@@ -1,4 +1,4 @@
-//! A batch norm's sums over each channel.
+//! A batch norm's sums over each channel, and its gradient.
 
 use crate::error::Result;
 use crate::ir::{DType, Reduction};
@@ -46,6 +46,29 @@ impl Launcher<'_> {
             self.launch_blocks(&merge, channels, THREADS, &args)?;
         }
         Ok(())
+    }
+
+    pub(super) fn batch_norm_backward(&mut self, inputs: &[View], dst: &View) -> Result<()> {
+        let (access, splits, mut args) = self.share_channels(dst);
+        let addresses = [
+            &mut args.values,
+            &mut args.gradients,
+            &mut args.means,
+            &mut args.sums,
+            &mut args.factors,
+            &mut args.scales,
+        ];
+        for (at, (address, view)) in addresses.into_iter().zip(inputs).enumerate() {
+            let usable = if at < 2 {
+                self.aligned(view)
+            } else {
+                self.contiguous(view)
+            };
+            *address = usable?.address();
+        }
+        args.dst = dst.address();
+        let kernel = self.kernel(table::BATCH_NORM_BACKWARD, access, dst.dtype)?;
+        self.launch_blocks(&kernel, dst.dims[1] * splits, THREADS, &args)
     }
 
     pub(super) fn channel_sums(

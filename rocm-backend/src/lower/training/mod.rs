@@ -22,8 +22,9 @@ impl Launcher<'_> {
             (Training::ChannelSums, [src, gradients, means]) => {
                 self.channel_sums([src, gradients, means], dst)
             }
-            (Training::MaxPoolBackward { window, stride }, [image, pooled, gradients]) => {
-                self.max_pool_backward([window, stride], [image, pooled, gradients], dst)
+            (Training::BatchNormBackward, _) => self.batch_norm_backward(inputs, dst),
+            (Training::MaxPoolBackward { window, stride }, [image, gradients]) => {
+                self.max_pool_backward([window, stride], image, gradients, dst)
             }
             (Training::ConvWeightsBackward(conv), [image, features]) => {
                 self.conv_weights_backward(&conv, image, features, dst)
