@@ -10,7 +10,7 @@ use std::io::{Read, Seek};
 const MAX_COUNT: u64 = 1 << 16;
 
 /// Refuses a part of a split model, and sizes that would divide by zero or take all memory.
-pub(crate) fn check(file: &Content) -> Result<()> {
+pub fn check(file: &Content) -> Result<()> {
     file.check_whole()?;
     let number = |key: &str| file.metadata.get(key).and_then(|value| value.to_u64().ok());
     for key in file.metadata.keys() {
@@ -56,7 +56,7 @@ pub(crate) fn optional(
 }
 
 /// The settings of one architecture, such as `llama`.
-pub(crate) struct Settings<'a> {
+pub struct Settings<'a> {
     pub file: &'a Content,
     pub arch: &'a str,
 }

@@ -17,7 +17,7 @@ pub(crate) fn angles(inv_freq: &[f32], positions: usize, device: &Device) -> Res
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct Rope {
+pub struct Rope {
     theta: f64,
     inv_freq: Vec<f64>,
     /// Multiplies the sines and cosines.
@@ -26,7 +26,7 @@ pub(crate) struct Rope {
 
 /// YaRN slows the frequencies that turn fewer than `beta_slow` times in the original context, keeps
 /// those that turn more than `beta_fast` times, and blends those between.
-pub(crate) struct Yarn {
+pub struct Yarn {
     pub factor: f64,
     pub original_context: f64,
     pub beta_fast: f64,

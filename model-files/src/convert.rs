@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use candle_core::quantized::gguf_file::{self, Value};
 use candle_core::quantized::{GgmlDType, QTensor};
 use candle_core::{DType, Device, Shape, Tensor};
-use candle_transformers::models::llama::{Config, Llama3RopeConfig, Llama3RopeType};
+use candle_transformers::models::llama::{Config, Llama3RopeType};
 use std::collections::BTreeMap;
 use std::f64::consts::TAU;
 use std::io::{BufWriter, Write};
@@ -143,12 +143,8 @@ fn tensors(
             add(&format!("blk.{layer}.{name}"), &source, dims)?;
         }
     }
-    if let Some(scaling) = config
-        .rope_scaling
-        .as_ref()
-        .filter(|s| matches!(s.rope_type, Llama3RopeType::Llama3))
-    {
-        let factors = Tensor::new(rope_factors(scaling, config.rope_theta, head), &Device::Cpu)?;
+    if let Some(factors) = rope_factors(config, head) {
+        let factors = Tensor::new(factors, &Device::Cpu)?;
         tensors.push((
             "rope_freqs.weight".into(),
             QTensor::quantize(&factors, GgmlDType::F32)?,
@@ -158,8 +154,10 @@ fn tensors(
 }
 
 /// By how much each of a head's waves is slowed: not at all if it turned often within the original
-/// context, fully if it turned seldom, and by a blend between the two.
-fn rope_factors(scaling: &Llama3RopeConfig, theta: f32, head: usize) -> Vec<f32> {
+/// context, fully if it turned seldom, and by a blend between the two. `None` if there is no scaling.
+pub fn rope_factors(config: &Config, head: usize) -> Option<Vec<f32>> {
+    let scaling = config.rope_scaling.as_ref();
+    let scaling = scaling.filter(|s| matches!(s.rope_type, Llama3RopeType::Llama3))?;
     let [few, many, full] = [
         scaling.low_freq_factor,
         scaling.high_freq_factor,
@@ -167,16 +165,16 @@ fn rope_factors(scaling: &Llama3RopeConfig, theta: f32, head: usize) -> Vec<f32>
     ]
     .map(f64::from);
     let factor = |index: usize| {
-        let wavelength = TAU * f64::from(theta).powf(index as f64 / head as f64);
+        let wavelength = TAU * f64::from(config.rope_theta).powf(index as f64 / head as f64);
         let turns = scaling.original_max_position_embeddings as f64 / wavelength;
         let kept = ((turns - few) / (many - few)).clamp(0., 1.);
         (kept + (1. - kept) / full).recip() as f32
     };
-    (0..head).step_by(2).map(factor).collect()
+    Some((0..head).step_by(2).map(factor).collect())
 }
 
 /// RoPE turns a head's two halves together in the source, and neighbouring rows in GGUF.
-fn interleave_halves(matrix: &Tensor, head: usize) -> candle_core::Result<Tensor> {
+pub fn interleave_halves(matrix: &Tensor, head: usize) -> candle_core::Result<Tensor> {
     let halves = matrix.reshape(((), 2, head / 2, matrix.dim(1)?))?;
     halves.transpose(1, 2)?.reshape(matrix.shape())
 }

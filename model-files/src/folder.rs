@@ -156,7 +156,7 @@ impl ModelFolder {
     }
 
     /// The names of the files that hold the weights. As in Transformers, one file beats an index.
-    pub(crate) fn weight_files(&self) -> Result<BTreeSet<String>> {
+    pub fn weight_files(&self) -> Result<BTreeSet<String>> {
         if self.0.join(WEIGHTS).exists() || !self.0.join(INDEX).exists() {
             return Ok([WEIGHTS.into()].into());
         }

@@ -6,7 +6,7 @@ use anyhow::{ensure, Context, Result};
 use candle_core::quantized::gguf_file::{self, Content, Value};
 use candle_core::quantized::tokenizer::TokenizerFromGguf;
 use candle_core::Device;
-use candle_transformers::models::quantized_llama::ModelWeights;
+use candle_transformers::models::quantized_llama::{ModelWeights, MAX_SEQ_LEN};
 use std::path::{Path, PathBuf};
 use tokenizers::Tokenizer;
 
@@ -60,6 +60,10 @@ impl GgufFile {
             "this program runs Llama models, not `{kind}`"
         );
         Ok(file)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     pub fn weights(&self, device: &Device) -> Result<ModelWeights> {
@@ -119,7 +123,13 @@ impl GgufFile {
         named.chain(seen.map(|(id, _)| id)).collect()
     }
 
-    pub(crate) fn number(&self, key: &str) -> Option<u32> {
+    /// The most tokens that the model takes.
+    pub fn context(&self) -> usize {
+        let tokens = self.number(CONTEXT);
+        tokens.map_or(MAX_SEQ_LEN, |tokens| tokens as usize)
+    }
+
+    fn number(&self, key: &str) -> Option<u32> {
         id(self.header.metadata.get(key)?)
     }
 

@@ -1,28 +1,47 @@
 //! The generation loop. Nothing in it depends on the kind of device.
 
 use crate::folder::ModelFolder;
-use crate::gguf::{self, GgufFile};
+use crate::gguf::GgufFile;
 use anyhow::{ensure, Result};
 use candle_core::{DType, Device, Tensor};
 use candle_transformers::models::llama::{Cache, Llama};
-use candle_transformers::models::quantized_llama::{ModelWeights, MAX_SEQ_LEN};
+use candle_transformers::models::quantized_llama::ModelWeights;
 use std::time::{Duration, Instant};
 
 pub struct Generator {
-    model: Model,
+    model: Box<dyn Decoder>,
     /// The most tokens that the model takes.
     context: usize,
     end_tokens: Vec<u32>,
     device: Device,
 }
 
-enum Model {
-    Floats {
-        llama: Llama,
-        empty: Cache,
-        cache: Cache,
-    },
-    Quantized(ModelWeights),
+/// A model with its KV cache.
+pub trait Decoder {
+    /// The logits of the token after `ids`, a batch of one, which follow `position` earlier tokens.
+    /// Zero starts a new text.
+    fn decode(&mut self, ids: &Tensor, position: usize) -> Result<Tensor>;
+}
+
+struct Floats {
+    llama: Llama,
+    empty: Cache,
+    cache: Cache,
+}
+
+impl Decoder for Floats {
+    fn decode(&mut self, ids: &Tensor, position: usize) -> Result<Tensor> {
+        if position == 0 {
+            self.cache.clone_from(&self.empty);
+        }
+        Ok(self.llama.forward(ids, position, &mut self.cache)?)
+    }
+}
+
+impl Decoder for ModelWeights {
+    fn decode(&mut self, ids: &Tensor, position: usize) -> Result<Tensor> {
+        Ok(self.forward(ids, position)?)
+    }
 }
 
 pub struct Generated {
@@ -34,49 +53,41 @@ pub struct Generated {
 }
 
 impl Generator {
+    pub fn new(
+        model: impl Decoder + 'static,
+        context: usize,
+        end_tokens: Vec<u32>,
+        device: &Device,
+    ) -> Self {
+        Self {
+            model: Box::new(model),
+            context,
+            end_tokens,
+            device: device.clone(),
+        }
+    }
+
     pub fn load(folder: &ModelFolder, dtype: DType, device: &Device) -> Result<Self> {
         let config = folder.llama_config()?;
         let empty = Cache::new(true, dtype, &config, device)?;
-        Ok(Self {
-            model: Model::Floats {
-                llama: Llama::load(folder.weights(dtype, device)?, &config)?,
-                cache: empty.clone(),
-                empty,
-            },
-            context: config.max_position_embeddings,
-            end_tokens: folder.end_tokens()?,
-            device: device.clone(),
-        })
+        let model = Floats {
+            llama: Llama::load(folder.weights(dtype, device)?, &config)?,
+            cache: empty.clone(),
+            empty,
+        };
+        let context = config.max_position_embeddings;
+        Ok(Self::new(model, context, folder.end_tokens()?, device))
     }
 
     pub fn load_gguf(file: &GgufFile, device: &Device) -> Result<Self> {
-        let context = file.number(gguf::CONTEXT);
-
-        Ok(Self {
-            model: Model::Quantized(file.weights(device)?),
-            context: context.map_or(MAX_SEQ_LEN, |tokens| tokens as usize),
-            end_tokens: file.end_tokens(),
-            device: device.clone(),
-        })
+        let model = file.weights(device)?;
+        Ok(Self::new(model, file.context(), file.end_tokens(), device))
     }
 
     /// For the token after `tokens`, which follow `position` earlier ones. Zero starts a new text.
     pub fn logits(&mut self, tokens: &[u32], position: usize) -> Result<Tensor> {
         let ids = Tensor::new(tokens, &self.device)?.unsqueeze(0)?;
-        let logits = match &mut self.model {
-            Model::Floats {
-                llama,
-                empty,
-                cache,
-            } => {
-                if position == 0 {
-                    cache.clone_from(empty);
-                }
-                llama.forward(&ids, position, cache)?
-            }
-            Model::Quantized(llama) => llama.forward(&ids, position)?,
-        };
-        Ok(logits.squeeze(0)?)
+        Ok(self.model.decode(&ids, position)?.squeeze(0)?)
     }
 
     /// Takes the likeliest token, up to `limit` times or until the model ends its text.

@@ -47,16 +47,34 @@ impl Source {
         }
     }
 
+    pub fn end_tokens(&self) -> Result<Vec<u32>> {
+        match self {
+            Self::Folder(folder) => folder.end_tokens(),
+            Self::Gguf(file) => Ok(file.end_tokens()),
+        }
+    }
+
+    /// The most tokens that the model takes.
+    pub fn context(&self) -> Result<usize> {
+        match self {
+            Self::Folder(folder) => Ok(folder.llama_config()?.max_position_embeddings),
+            Self::Gguf(file) => Ok(file.context()),
+        }
+    }
+
+    pub fn check_dtype(&self, dtype: DType) -> Result<()> {
+        ensure!(
+            dtype == DType::F32 || matches!(self, Self::Folder(_)),
+            "Candle's quantized Llama computes in f32 only"
+        );
+        Ok(())
+    }
+
     pub fn load(&self, dtype: DType, device: &Device) -> Result<Generator> {
+        self.check_dtype(dtype)?;
         match self {
             Self::Folder(folder) => Generator::load(folder, dtype, device),
-            Self::Gguf(file) => {
-                ensure!(
-                    dtype == DType::F32,
-                    "Candle's quantized Llama computes in f32 only"
-                );
-                Generator::load_gguf(file, device)
-            }
+            Self::Gguf(file) => Generator::load_gguf(file, device),
         }
     }
 }

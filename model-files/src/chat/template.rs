@@ -1,6 +1,7 @@
 //! Chat templates, which are written for Python's Jinja as Transformers sets it up.
 
 use anyhow::{bail, ensure, Result};
+use chrono::{DateTime, Utc};
 use minijinja::{context, Environment, Error, ErrorKind, Value};
 use regex::Regex;
 use serde::{Deserialize, Serialize};
@@ -19,10 +20,60 @@ pub struct Template {
     pub tokens: BTreeMap<String, String>,
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Message {
+    pub role: String,
+    pub content: String,
+}
+
+impl Message {
+    pub fn new(role: &str, content: &str) -> Self {
+        Self {
+            role: role.to_owned(),
+            content: content.to_owned(),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Chat {
+    pub messages: Vec<Message>,
+    /// Whether the text ends with the start of an answer.
+    pub add_generation_prompt: bool,
+}
+
+impl Chat {
+    /// One turn of the user's, and the start of the answer.
+    pub fn prompt(text: &str) -> Self {
+        Self {
+            messages: vec![Message::new("user", text)],
+            add_generation_prompt: true,
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.messages.iter().map(|one| one.content.len()).sum()
+    }
+}
+
+/// A chat's text, or why it has none.
+pub type Rendered = Result<String, String>;
+
+/// Some templates write the date. This is what they take it from: seconds since 1970, as a clock
+/// in the user's time zone shows them.
+pub fn local_time() -> i64 {
+    chrono::Local::now().naive_local().and_utc().timestamp()
+}
+
 impl Template {
-    /// One turn of the user's, and the start of the answer. Steps and output are limited, but
-    /// memory is not: a few steps can double a string many times.
     pub fn render(&self, prompt: &str) -> Result<String> {
+        let mut texts = self.render_all(&[Chat::prompt(prompt)], local_time())?;
+        texts.remove(0).map_err(anyhow::Error::msg)
+    }
+
+    /// `time` is a [`local_time`]. Steps and output are limited, but memory is not: a few steps
+    /// can double a string many times.
+    pub fn render_all(&self, chats: &[Chat], time: i64) -> Result<Vec<Rendered>> {
         ensure!(
             self.source.len() <= MAX_BYTES,
             "it is longer than {MAX_BYTES} bytes"
@@ -31,19 +82,27 @@ impl Template {
         // This block only marks what a model is trained on.
         let generation = Regex::new(r"(\{%[-+]?\s*(?:end)?)generation(\s*[-+]?%\})")?;
         let source = generation.replace_all(&source, "${1}with${2}");
+        let jinja = environment(DateTime::from_timestamp(time, 0).unwrap_or_default());
+        let template = jinja.template_from_named_str("chat_template", &source)?;
+        let render = |chat| {
+            self.render_one(&template, chat)
+                .map_err(|error| format!("{error:#}"))
+        };
+        Ok(chats.iter().map(render).collect())
+    }
+
+    fn render_one(&self, template: &minijinja::Template, chat: &Chat) -> Result<String> {
         let variables = context! {
-            messages => [context! { role => "user", content => prompt }],
-            add_generation_prompt => true,
+            messages => chat.messages,
+            add_generation_prompt => chat.add_generation_prompt,
             tools => (),
             documents => (),
             ..Value::from_serialize(&self.tokens)
         };
-        let jinja = environment();
         let mut text = Capped {
             bytes: Vec::new(),
-            limit: MAX_BYTES + prompt.len(),
+            limit: MAX_BYTES + chat.bytes(),
         };
-        let template = jinja.template_from_named_str("chat_template", &source)?;
         let outcome = template.render_captured_to(variables, &mut text).map(drop);
         match outcome {
             Ok(()) => Ok(String::from_utf8(text.bytes)?),
@@ -58,7 +117,7 @@ impl Template {
     }
 }
 
-fn environment<'a>() -> Environment<'a> {
+fn environment<'a>(now: DateTime<Utc>) -> Environment<'a> {
     let mut jinja = Environment::new();
     jinja.set_trim_blocks(true);
     jinja.set_lstrip_blocks(true);
@@ -72,9 +131,9 @@ fn environment<'a>() -> Environment<'a> {
     jinja.add_function("raise_exception", |message: String| {
         Err::<(), _>(Error::new(ErrorKind::InvalidOperation, message))
     });
-    jinja.add_function("strftime_now", |format: &str| {
+    jinja.add_function("strftime_now", move |format: &str| {
         let mut text = String::new();
-        let written = write!(text, "{}", chrono::Local::now().format(format));
+        let written = write!(text, "{}", now.format(format));
         let unknown = |_| {
             Error::new(
                 ErrorKind::InvalidOperation,
