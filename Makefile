@@ -1,4 +1,4 @@
-.PHONY: run gguf example dist build-docker build-cpu lint references
+.PHONY: run finetune gguf example dist build-docker build-cpu lint references
 .PHONY: test test-all test-amdclang test-examples test-fork test-miopen test-models test-rocm7 test-targets
 
 TARGETS := gfx1100 gfx90a
@@ -11,14 +11,20 @@ WITH_ROCM := -- --workspace --features rocm
 
 # These reach the shell in the environment, exactly as they were typed. Make would otherwise expand
 # a dollar sign in them, and run what `$(shell ...)` holds.
-VERBATIM := ARCH ARGS COMPARE DTYPE FEATURES MODEL NAME OUT PROMPT SIMULATE TOKENS TYPE
+VERBATIM := ADAPTER ARCH ARGS COMPARE DATA DTYPE FEATURES MODEL NAME OUT PROMPT SIMULATE STEPS TOKENS TYPE
 $(foreach name,$(VERBATIM),$(if $(value $(name)),$(eval override export $(name) := $$(value $(name)))))
 
-# Takes MODEL, PROMPT, TOKENS, DTYPE, COMPARE=1 and SIMULATE.
+# Takes MODEL, ADAPTER, PROMPT, TOKENS, DTYPE, COMPARE=1 and SIMULATE.
 run:
 	@cargo xtask run $${PROMPT:+"--prompt=$$PROMPT"} $${MODEL:+"--model=$$MODEL"} \
-		$${TOKENS:+"--tokens=$$TOKENS"} $${DTYPE:+"--dtype=$$DTYPE"} \
+		$${TOKENS:+"--tokens=$$TOKENS"} $${DTYPE:+"--dtype=$$DTYPE"} $${ADAPTER:+"--adapter=$$ADAPTER"} \
 		$${SIMULATE:+"--simulate=$$SIMULATE"} $${COMPARE:+"--compare=$$COMPARE"}
+
+# Takes MODEL, DATA, OUT, STEPS, DTYPE, SIMULATE and ARGS, which the shell splits.
+finetune:
+	@cargo xtask finetune $${MODEL:+"--model=$$MODEL"} $${SIMULATE:+"--simulate=$$SIMULATE"} -- \
+		$${DATA:+"--data=$$DATA"} $${OUT:+"--output=$$OUT"} $${STEPS:+"--steps=$$STEPS"} \
+		$${DTYPE:+"--dtype=$$DTYPE"} $(ARGS)
 
 # Takes OUT, MODEL and TYPE.
 gguf:

@@ -5,6 +5,7 @@ mod bench;
 mod check;
 mod child;
 mod doctor;
+mod finetune;
 mod gguf;
 mod gpu;
 mod launch_gap;
@@ -22,6 +23,8 @@ use std::process::ExitCode;
 enum Command {
     /// Stream greedy text from a Llama model on an AMD GPU
     Run(run::Options),
+    /// Train a LoRA adapter for a Llama model on an AMD GPU
+    Finetune(finetune::Options),
     /// Quantize a Llama model into one GGUF file
     Gguf(gguf::Options),
     /// Show ROCm's libraries and the GPUs, and the cure for each problem
@@ -40,7 +43,7 @@ enum Command {
     /// A part of `report`
     #[command(hide = true)]
     LaunchGap(launch_gap::Options),
-    /// A part of `run`
+    /// A part of `run` and `finetune`
     #[command(hide = true)]
     Render,
 }
@@ -50,10 +53,15 @@ fn main() -> ExitCode {
     // These commands' errors are about the user's files, and those of the others may be pasted.
     let is_pasted = !matches!(
         command,
-        Command::Report(_) | Command::Run(_) | Command::Gguf(_) | Command::Tune(_)
+        Command::Report(_)
+            | Command::Run(_)
+            | Command::Finetune(_)
+            | Command::Gguf(_)
+            | Command::Tune(_)
     );
     let outcome = match command {
         Command::Run(options) => run::run(options),
+        Command::Finetune(options) => finetune::run(options),
         Command::Gguf(options) => gguf::run(&options),
         Command::Render => render::run(),
         Command::Doctor(options) => doctor::run(&options),

@@ -3,7 +3,7 @@
 
 use crate::child;
 use anyhow::{bail, Context, Result};
-use model_files::chat::Template;
+use model_files::chat::{local_time, Chat, Rendered, Template};
 use rustix::process::{getrlimit, setrlimit, Resource, Rlimit};
 use std::io::{self, Write};
 use std::process::Stdio;
@@ -11,7 +11,14 @@ use std::process::Stdio;
 const MEBIBYTES: u64 = 256;
 const SECONDS: u64 = 5;
 
-pub fn confined(template: &Template, prompt: &str) -> Result<String> {
+/// As [`Template::render`].
+pub fn prompt(template: &Template, prompt: &str) -> Result<String> {
+    let text = chats(template, &[Chat::prompt(prompt)], local_time())?.pop();
+    text.context("it gave no text")?.map_err(anyhow::Error::msg)
+}
+
+/// As [`Template::render_all`].
+pub fn chats(template: &Template, chats: &[Chat], time: i64) -> Result<Vec<Rendered>> {
     let mut command = child::command("render")?;
     command
         .stdin(Stdio::piped())
@@ -20,7 +27,7 @@ pub fn confined(template: &Template, prompt: &str) -> Result<String> {
     let mut child = command.spawn().context("cannot start this program again")?;
     if let Some(mut input) = child.stdin.take() {
         // If the child has ended already, its status says more than a broken pipe.
-        let _ = input.write_all(&serde_json::to_vec(&(template, prompt))?);
+        let _ = input.write_all(&serde_json::to_vec(&(template, chats, time))?);
     }
     let output = child.wait_with_output()?;
     if !output.status.success() {
@@ -29,7 +36,7 @@ pub fn confined(template: &Template, prompt: &str) -> Result<String> {
             output.status
         );
     }
-    let outcome: Result<String, String> = serde_json::from_slice(&output.stdout)?;
+    let outcome: Result<Vec<Rendered>, String> = serde_json::from_slice(&output.stdout)?;
     outcome.map_err(anyhow::Error::msg)
 }
 
@@ -52,9 +59,10 @@ pub fn run() -> Result<()> {
             },
         )?;
     }
-    let (template, prompt): (Template, String) = serde_json::from_reader(io::stdin().lock())?;
+    let (template, chats, time): (Template, Vec<Chat>, i64) =
+        serde_json::from_reader(io::stdin().lock())?;
     let outcome = template
-        .render(&prompt)
+        .render_all(&chats, time)
         .map_err(|error| format!("{error:#}"));
     Ok(serde_json::to_writer(io::stdout().lock(), &outcome)?)
 }

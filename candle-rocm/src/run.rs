@@ -1,6 +1,6 @@
 //! `candle-rocm run` streams text from a Llama model on `Device::Rocm`.
 
-use crate::render;
+use crate::{gpu, render};
 use anyhow::{anyhow, ensure, Result};
 use candle_core::{DType, Device};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -17,6 +17,9 @@ pub struct Options {
     /// A Llama model: OWNER/NAME on huggingface.co, a folder, or a GGUF file
     #[arg(required_unless_present = "probe")]
     model: Option<PathBuf>,
+    /// The folder of a LoRA adapter, from `finetune` or PEFT
+    #[arg(long, value_name = "FOLDER")]
+    adapter: Option<PathBuf>,
     /// A turn in a chat, or for a model with no chat template, the text to continue
     #[arg(
         long,
@@ -46,11 +49,7 @@ fn float_dtypes() -> impl TypedValueParser<Value = DType> {
 }
 
 pub fn run(options: Options) -> Result<()> {
-    let device = if options.cpu {
-        Device::Cpu
-    } else {
-        Device::best_rocm()?
-    };
+    let device = gpu::best_unless(options.cpu)?;
     let Some(path) = options.model.filter(|_| !options.probe) else {
         return Ok(());
     };
@@ -61,14 +60,18 @@ pub fn run(options: Options) -> Result<()> {
         &tokenizer,
         template.as_ref(),
         &options.prompt,
-        render::confined,
+        render::prompt,
     )?;
     eprintln!(
         "Loading, to compute in {} on {}",
         options.dtype.as_str(),
-        name(&device)
+        gpu::name(&device)
     );
-    let mut generator = source.load(options.dtype, &device)?;
+    let load = |device| match &options.adapter {
+        Some(adapter) => finetune::generate::load(&source, adapter, options.dtype, device),
+        None => source.load(options.dtype, device),
+    };
+    let mut generator = load(&device)?;
 
     eprintln!("\n> {}\n", options.prompt);
     let mut decoder = tokenizer.decode_stream(true);
@@ -83,7 +86,7 @@ pub fn run(options: Options) -> Result<()> {
     report_speed(prompt.len(), &generated);
 
     if options.compare {
-        let mut cpu = source.load(options.dtype, &Device::Cpu)?;
+        let mut cpu = load(&Device::Cpu)?;
         let expected = cpu
             .generate(&prompt, options.tokens.get(), |_| Ok(()))?
             .tokens;
@@ -95,13 +98,6 @@ pub fn run(options: Options) -> Result<()> {
         eprintln!("All {} tokens equal the CPU's.", found.len());
     }
     Ok(())
-}
-
-fn name(device: &Device) -> String {
-    match device {
-        Device::Rocm(gpu) => format!("Device::Rocm: {} ({})", gpu.name(), gpu.arch()),
-        _ => "the CPU".to_owned(),
-    }
 }
 
 fn report_speed(prompt_length: usize, generated: &Generated) {

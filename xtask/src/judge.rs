@@ -12,7 +12,7 @@ use std::{env, fs, thread};
 /// PyPI's PyTorch would bring gigabytes of CUDA with it.
 const CONDA_PACKAGES: &str = "python=3.11 pytorch-cpu=2.13 torchvision pip";
 const PIP_PACKAGES: &str =
-    "transformers==5.27.1 timm==1.0.32 diffusers==0.43.0 gguf==0.19.0 sentencepiece";
+    "transformers==5.27.1 timm==1.0.32 diffusers==0.43.0 gguf==0.19.0 peft==0.22.0 sentencepiece";
 const PACKAGES: [&str; 3] = ["--release", "--package=judge", "--package=candle-rocm"];
 
 #[derive(clap::Args)]
@@ -56,11 +56,17 @@ pub fn test_models(args: Args) -> Result<()> {
     let costs = bench.scratch.path().join("costs");
     let mut count = bench.on(&bench.targets[0], bench.judge.as_os_str())?;
     execute(count.args(["cost", "--records"]).arg(&costs))?;
-    for gpu in &bench.targets {
+    for (index, gpu) in bench.targets.iter().enumerate() {
         let mut test = bench.cargo(gpu, "test", "judge/rocm")?;
         test.env("JUDGE_FORMS", &forms)
+            .env("JUDGE_PYTHON", python()?.get_program())
             .env("JUDGE_PROGRAM", target.join("release/candle-rocm"));
-        execute(test.args(["--", "--nocapture", "--test-threads=1"]))?;
+        test.args(["--", "--nocapture", "--test-threads=1"]);
+        // Training on the CPU takes minutes, so it runs once.
+        if index > 0 {
+            test.args(["--skip=lora_on_the_cpu", "--skip=learns_on_the_cpu"]);
+        }
+        execute(&mut test)?;
     }
     // Some models take their flash path whenever it is compiled in, so it has a build of its own.
     execute(
@@ -105,11 +111,13 @@ impl Bench {
 
     fn cargo(&self, gpu: &Option<String>, subcommand: &str, feature: &str) -> Result<Command> {
         let mut command = self.on(gpu, cargo().get_program())?;
-        // Naming the test every time gives the dependencies the same features, and one build.
-        command
-            .arg(subcommand)
-            .args(PACKAGES)
-            .args(["--test=published", "--features", feature]);
+        // Naming the tests every time gives the dependencies the same features, and one build.
+        command.arg(subcommand).args(PACKAGES).args([
+            "--test=published",
+            "--test=finetuned",
+            "--features",
+            feature,
+        ]);
         Ok(command)
     }
 

@@ -45,6 +45,8 @@ enum Task {
     TestExamples,
     /// Stream text from a Llama model on the AMD GPU, or on the simulator if there is none
     Run(run::Args),
+    /// Train a LoRA adapter on the AMD GPU, or for two short steps on the simulator if there is none
+    Finetune(run::FinetuneArgs),
     /// Quantize a Llama model into a GGUF file
     Gguf(run::ConvertArgs),
     /// Hold every model to its reference on Device::Rocm, and write the tables of docs/models.md
@@ -80,6 +82,7 @@ fn main() -> anyhow::Result<()> {
         Task::Example(args) => example::run(args),
         Task::TestExamples => example::check_all(),
         Task::Run(args) => run::run(args),
+        Task::Finetune(args) => run::finetune(args),
         Task::Gguf(args) => run::convert(args),
         Task::TestModels(args) => judge::test_models(args),
         Task::References { names } => judge::references(&names),

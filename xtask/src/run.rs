@@ -1,4 +1,4 @@
-//! `make run` and `make gguf`: the commands of `candle-rocm`, on a GPU or the simulator.
+//! `make run`, `make finetune` and `make gguf`: the commands of `candle-rocm`, on a GPU or the simulator.
 
 use crate::paths::checkout;
 use crate::process::{cargo, simulated};
@@ -15,6 +15,9 @@ pub struct Args {
     /// A Llama model: OWNER/NAME on huggingface.co, a folder, or a GGUF file
     #[arg(long, default_value = SMOLLM2)]
     model: String,
+    /// The folder of a LoRA adapter
+    #[arg(long)]
+    adapter: Option<String>,
     #[arg(long, allow_hyphen_values = true)]
     prompt: Option<String>,
     /// The most tokens to generate [default: 256, or 16 on the simulator]
@@ -29,6 +32,19 @@ pub struct Args {
     /// Run on this simulated target, even if there is a GPU
     #[arg(long, value_name = "TARGET")]
     simulate: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct FinetuneArgs {
+    /// A Llama model: OWNER/NAME on huggingface.co, a folder, or a GGUF file
+    #[arg(long, default_value = SMOLLM2)]
+    model: String,
+    /// Run on this simulated target, even if there is a GPU
+    #[arg(long, value_name = "TARGET")]
+    simulate: Option<String>,
+    /// Options of `candle-rocm finetune`
+    #[arg(last = true)]
+    options: Vec<String>,
 }
 
 #[derive(clap::Args)]
@@ -50,12 +66,50 @@ pub fn run(args: Args) -> Result<()> {
     let mut command = launcher(on_gpu, args.simulate.as_deref())?;
     command.args(["run", "--dtype", &args.dtype]);
     command.args(args.prompt.map(|prompt| format!("--prompt={prompt}")));
+    command.args(args.adapter.map(|folder| format!("--adapter={folder}")));
     let tokens = args.tokens.or((!on_gpu).then_some(16));
     command.args(tokens.map(|tokens| format!("--tokens={tokens}")));
     command.args(args.compare.then_some("--compare"));
     command.args(["--", &args.model]);
     exit_on_failure(command.status()?);
     Ok(())
+}
+
+pub fn finetune(args: FinetuneArgs) -> Result<()> {
+    let on_gpu = args.simulate.is_none() && has_gpu()?;
+    announce(on_gpu);
+    let mut command = launcher(on_gpu, args.simulate.as_deref())?;
+    command.arg("finetune");
+    if !on_gpu {
+        let short = short_form(&args.options);
+        if !short.is_empty() {
+            eprintln!("To keep it short there: {}", short.join(" "));
+        }
+        command.args(short);
+    }
+    command.args(args.options).args(["--", &args.model]);
+    exit_on_failure(command.status()?);
+    Ok(())
+}
+
+/// What makes a run bearable on the simulator, except where the user has chosen.
+fn short_form(options: &[String]) -> Vec<&'static str> {
+    let is_given = |name: &&str| {
+        options
+            .iter()
+            .any(|given| given.split('=').next() == Some(name))
+    };
+    let choices = [
+        ("--steps=2", &["--steps", "--epochs"][..]),
+        ("--batch-size=1", &["--batch-size"]),
+        ("--length=64", &["--length"]),
+        ("--hold-out=1", &["--hold-out", "--eval-data"]),
+        ("--save-every=1", &["--save-every"]),
+    ];
+    let open = choices
+        .into_iter()
+        .filter(|(_, names)| !names.iter().any(is_given));
+    open.map(|(option, _)| option).collect()
 }
 
 /// It needs no GPU, but is started as `run` is, so that the two share one build.
@@ -128,6 +182,15 @@ pub fn exit_on_failure(status: ExitStatus) {
 mod tests {
     use crate::Task;
     use clap::Parser;
+
+    #[test]
+    fn the_short_form_gives_way_to_the_users_options() {
+        let given = ["--epochs", "1", "--length=9", "--eval-data=--batch-size"].map(String::from);
+        assert_eq!(
+            super::short_form(&given),
+            ["--batch-size=1", "--save-every=1"]
+        );
+    }
 
     #[test]
     fn compare_takes_the_usual_words_for_yes_and_no() {

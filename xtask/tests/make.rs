@@ -38,6 +38,13 @@ fn values_arrive_as_they_were_typed() {
         ("run", "DTYPE", "--dtype="),
         ("run", "SIMULATE", "--simulate="),
         ("run", "COMPARE", "--compare="),
+        ("run", "ADAPTER", "--adapter="),
+        ("finetune", "MODEL", "--model="),
+        ("finetune", "DATA", "--data="),
+        ("finetune", "OUT", "--output="),
+        ("finetune", "STEPS", "--steps="),
+        ("finetune", "DTYPE", "--dtype="),
+        ("finetune", "SIMULATE", "--simulate="),
         ("example", "NAME", ""),
         ("example", "FEATURES", "--features="),
     ] {

@@ -3,10 +3,12 @@
 mod bench;
 mod check;
 mod doctor;
+mod finetune;
 mod installs;
 mod kernel_cache;
 mod report;
 mod run;
+mod tiny_llama;
 mod trace;
 mod tune;
 

@@ -1,46 +1,10 @@
-//! `run` and `gguf`, on a small random Llama.
+//! `run` and `gguf`, on a small Llama.
 
+use crate::tiny_llama::model;
 use crate::{command, text, PROGRAM};
-use candle_core::{DType, Device};
-use candle_nn::{VarBuilder, VarMap};
-use candle_transformers::models::llama::Llama;
-use model_files::folder::ModelFolder;
-use serde_json::json;
 use std::fs;
 use std::process::Command;
-use tempfile::{tempdir, TempDir};
-
-fn model() -> TempDir {
-    let folder = tempdir().unwrap();
-    let config = json!({
-        "hidden_size": 32, "intermediate_size": 64, "vocab_size": 3, "num_hidden_layers": 1,
-        "num_attention_heads": 2, "rms_norm_eps": 1e-5, "max_position_embeddings": 16,
-    });
-    let tokenizer = json!({
-        "model": { "type": "WordLevel", "vocab": { "a": 0, "b": 1, "c": 2 }, "unk_token": "c" },
-        "pre_tokenizer": { "type": "Whitespace" },
-    });
-    fs::write(folder.path().join("config.json"), config.to_string()).unwrap();
-    fs::write(folder.path().join("tokenizer.json"), tokenizer.to_string()).unwrap();
-    fs::write(
-        folder.path().join("chat_template.jinja"),
-        "a {{ messages[0].content }}",
-    )
-    .unwrap();
-    let (config, weights) = (
-        ModelFolder(folder.path().into()).llama_config().unwrap(),
-        VarMap::new(),
-    );
-    Llama::load(
-        VarBuilder::from_varmap(&weights, DType::F32, &Device::Cpu),
-        &config,
-    )
-    .unwrap();
-    weights
-        .save(folder.path().join("model.safetensors"))
-        .unwrap();
-    folder
-}
+use tempfile::tempdir;
 
 #[test]
 fn a_folder_and_its_conversion_give_the_cpus_text() {

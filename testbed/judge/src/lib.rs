@@ -1,6 +1,7 @@
 //! Holds Candle's models and ops to answers that share no code with it. The Python in `reference`
 //! wrote those answers, and docs/models.md describes the method.
 
+pub mod adapters;
 mod any_weights;
 mod case;
 pub mod cost;
@@ -11,6 +12,7 @@ mod gguf;
 mod models;
 pub mod ops;
 pub mod page;
+pub mod published;
 mod seeded;
 mod stored;
 mod trial;

@@ -2,22 +2,19 @@
 //!
 //! `make test-models` has `reference/forms.py` write the forms, and names their folder.
 
-use anyhow::{anyhow, Context, Result};
+use anyhow::{anyhow, Result};
 use candle_core::quantized::{gguf_file, GgmlDType};
 use candle_core::{DType, Device, Tensor};
+use judge::published::{given, smollm2, SMOLLM2};
 use model_files::chat::{prompt_tokens, Template};
 use model_files::convert::convert;
-use model_files::folder::ModelFolder;
 use model_files::gguf::GgufFile;
 use model_files::llama::Generator;
 use serde::Deserialize;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::path::PathBuf;
 use std::process::Command;
 use tempfile::tempdir;
-
-const SMOLLM2: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
 #[derive(Deserialize)]
 struct Answers {
@@ -27,19 +24,10 @@ struct Answers {
     vocabularies: BTreeMap<String, BTreeMap<String, Vec<u32>>>,
 }
 
-fn given(variable: &str) -> Result<PathBuf> {
-    let path = std::env::var_os(variable).map(PathBuf::from);
-    path.with_context(|| format!("{variable} is not set: run `make test-models`"))
-}
-
 fn answers() -> Result<Answers> {
     Ok(serde_json::from_slice(&fs::read(
         given("JUDGE_FORMS")?.join("answers.json"),
     )?)?)
-}
-
-fn smollm2() -> Result<ModelFolder> {
-    model_files::hub::download(SMOLLM2).map(ModelFolder)
 }
 
 #[test]
