@@ -180,7 +180,7 @@ fn marks_line_endings_and_blank_lines_change_nothing() -> Result<()> {
 #[test]
 fn a_bad_line_is_an_error_that_gives_its_number() {
     let chat =
-        |second| format!(r#"{{"messages": [{{"role": "user", "content": "a"}}, {second}]}}"#);
+        |second: &str| format!(r#"{{"messages": [{{"role": "user", "content": "a"}}, {second}]}}"#);
     let picky = format!("{{{{ raise_exception('no d') if messages[0].content == 'd' }}}}{CHAT}");
     // More than are rendered at once.
     let good = "{\"prompt\": \"a\", \"completion\": \"b\"}\r\n\r\n".repeat(150);

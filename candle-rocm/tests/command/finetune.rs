@@ -119,17 +119,16 @@ fn lora_and_qlora_learn_and_each_adapter_serves_both_forms() {
 #[test]
 fn a_killed_run_resumes_to_the_same_bytes() {
     let place = Place::new();
-    // The second epoch begins with step 6.
-    let run = "finetune . --steps 7 --save-every 2 --warmup 3 --cosine";
-    place.succeeds(&format!("{run} --output whole"));
-    let mut child = place.start(run, "step 3/7  loss");
+    let run = "finetune . --save-every 2 --warmup 3 --steps";
+    let mut child = place.start(&format!("{run} 1000000"), "step 3/");
     child.kill().unwrap();
     assert_eq!(child.wait().unwrap().code(), None);
-    let log = place.succeeds(run);
-    assert!(
-        figures(&log, "Resuming adapter after step ")[0] >= 2.,
-        "{log}"
-    );
+    let saved = figures(&place.succeeds(&format!("{run} 1")), "adapter has ")[0];
+    assert!(saved >= 2.);
+    // An epoch has five steps, so these reach into another.
+    let run = format!("{run} {}", saved + 5.);
+    assert_eq!(figures(&place.succeeds(&run), "  loss ").len(), 5);
+    place.succeeds(&format!("{run} --output whole"));
     place.assert_same_adapter_as("whole");
 }
 

@@ -124,8 +124,14 @@ pub fn trainer(model: Llama, b_spread: f64, batch_size: usize) -> Result<Trainer
 
 impl Training {
     /// Takes the same steps. Each loss may be off by the share `bounds[0]` of PEFT's, and each
-    /// gradient's norm by `bounds[1]`.
-    pub fn judge(&self, label: &str, mut trainer: Trainer, bounds: [f32; 2]) -> Result<()> {
+    /// gradient's norm by `bounds[1]`. A step has each example `times` over, which changes no mean.
+    pub fn judge(
+        &self,
+        label: &str,
+        mut trainer: Trainer,
+        times: usize,
+        bounds: [f32; 2],
+    ) -> Result<()> {
         let examples = Vec::from_iter(&self.examples);
         let (training, held_out) = examples.split_at(2 * self.losses.len());
         let compare = |what: &str, found: f32, expected: f32, bound: f32| {
@@ -143,7 +149,7 @@ impl Training {
             bounds[0],
         )?;
         for (index, examples) in training.chunks(2).enumerate() {
-            let step = trainer.step(examples, 1e-3)?;
+            let step = trainer.step(&examples.repeat(times), 1e-3)?;
             compare("loss", step.loss, self.losses[index], bounds[0])?;
             compare(
                 "gradient norm",

@@ -39,11 +39,13 @@ fn assert_steps_agree(device: &Device) -> Result<()> {
         ("accumulated and recomputed", &folder, 1, 0),
         // One layer's activations fit in the first two steps, and both in the third.
         ("GGUF", &gguf, 2, 230_000),
+        ("more logits than exist at once", &folder, 64, 0),
     ] {
         let model = Llama::load(source, DType::F32, device)?;
         let mut trainer = trainer(model, TINY_B_SPREAD, batch_size)?;
         trainer.activation_bytes = activation_bytes;
-        tiny.training.judge(label, trainer, [BOUND; 2])?;
+        tiny.training
+            .judge(label, trainer, batch_size.div_ceil(2), [BOUND; 2])?;
     }
     Ok(())
 }
@@ -95,7 +97,7 @@ fn steps_on_rocm_in_bf16() -> Result<()> {
     let (_folder, [source, _]) = forms(&tiny)?;
     let model = Llama::load(&source, DType::BF16, &Device::new_rocm(0)?)?;
     tiny.training
-        .judge("bf16", trainer(model, TINY_B_SPREAD, 2)?, [8e-3, 3e-2])
+        .judge("bf16", trainer(model, TINY_B_SPREAD, 2)?, 1, [8e-3, 3e-2])
 }
 
 #[cfg(feature = "rocm")]

@@ -34,16 +34,17 @@ mod steps {
         let model = Llama::load(&Source::open(&folder()?)?, DType::F32, device)?;
         Stored::read()?
             .lora
-            .judge(label, trainer(model, 0., 2)?, [1e-4, 1e-3])
+            .judge(label, trainer(model, 0., 2)?, 1, [1e-4, 1e-3])
     }
 
-    fn qlora(label: &str, device: &Device, bounds: [f32; 2]) -> Result<()> {
+    /// PyTorch multiplies exactly. The CPU and some GPUs round the activations to 8 bits.
+    fn qlora(label: &str, device: &Device) -> Result<()> {
         let scratch = tempdir()?;
         let model = Llama::load(&Source::open(&q4_0(&scratch)?)?, DType::F32, device)?;
         let mut trainer = trainer(model, 0., 2)?;
         // As in a model that fills the GPU.
         trainer.activation_bytes = 0;
-        Stored::read()?.qlora.judge(label, trainer, bounds)
+        Stored::read()?.qlora.judge(label, trainer, 1, [2e-2, 1e-1])
     }
 
     #[test]
@@ -56,16 +57,14 @@ mod steps {
         lora("LoRA, ROCm", &Device::new_rocm(0)?)
     }
 
-    /// PyTorch multiplies exactly, and the CPU rounds the activations to 8 bits.
     #[test]
     fn qlora_on_the_cpu() -> Result<()> {
-        qlora("QLoRA, CPU", &Device::Cpu, [2e-2, 1e-1])
+        qlora("QLoRA, CPU", &Device::Cpu)
     }
 
-    /// So do some GPUs, and all of them for a few rows.
     #[test]
     fn qlora_on_rocm() -> Result<()> {
-        qlora("QLoRA, ROCm", &Device::new_rocm(0)?, [2e-2, 1e-1])
+        qlora("QLoRA, ROCm", &Device::new_rocm(0)?)
     }
 }
 
