@@ -124,7 +124,9 @@ impl Trainer {
             start += matrix.elem_count();
         }
         self.optimizer.set_learning_rate(learning_rate);
-        Ok(self.optimizer.step(&gradients)?)
+        self.optimizer.step(&gradients)?;
+        // So the next step's ops are fused alike, whether it follows this one or a resume.
+        Ok(self.model.device.synchronize()?)
     }
 
     fn frozen(&self) -> Result<Deltas> {
