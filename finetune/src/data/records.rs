@@ -85,7 +85,7 @@ fn decode(bytes: &[u8]) -> Result<String> {
     let text = readable.replace("\r\n", "\n").replace('\r', "\n");
     ensure!(
         readable.len() == bytes.len(),
-        "line {} is not UTF-8 text. If the file is in UTF-16 or a Windows code page, save it as UTF-8",
+        "line {} is not UTF-8 text, or has a zero byte. If the file is in UTF-16 or a Windows code page, save it as UTF-8",
         text.split('\n').count()
     );
     Ok(text)
