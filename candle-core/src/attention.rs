@@ -8,6 +8,9 @@ use std::ops::Range;
 /// The scores that ordinary ops hold at a time, unless one query has more.
 const MAX_SCORES: usize = 1 << 23;
 
+/// What an error calls them. They have no gradient.
+pub const LEARNT_SLOPES: &str = "the ALiBi slopes of flash-attn";
+
 /// The order of the dimensions of `q`, `k`, `v` and the result.
 #[derive(Clone, Copy, Default)]
 pub enum Order<'a> {

@@ -1,13 +1,23 @@
 //! The two ops, as candle-core describes an attention.
 
 use crate::{FlashAttn, FlashAttnVarLen};
-use candle::attention::{Order, Sequences, Settings};
+use candle::attention::{Order, Sequences, Settings, LEARNT_SLOPES};
+use candle::autograd::without_gradient;
+use candle::Tensor;
 
 pub const NAME: &str = "flash-attn";
 
 /// As on CUDA, a cap of zero or less is none.
 fn cap(softcap: Option<f32>) -> Option<f32> {
     softcap.filter(|&cap| cap > 0.0 || cap.is_nan())
+}
+
+/// A custom op has no node unless `q`, `k` or `v` has a graph, so its `bwd` alone cannot refuse.
+pub fn refuse_learnt(slopes: Option<&Tensor>, result: Tensor) -> Tensor {
+    match slopes.filter(|slopes| slopes.track_op()) {
+        Some(slopes) => without_gradient(LEARNT_SLOPES, result.detach(), &[&result, slopes]),
+        None => result,
+    }
 }
 
 impl FlashAttn {

@@ -27,7 +27,7 @@ pub use device::{Argument, Buffer, CustomOpScope, Device, Operand, Output, View}
 pub use error::{Error, Result};
 pub use exec::Counters;
 pub use hip::{GpuInfo, LaunchConfig};
-pub use ir::{has_attention_backward, Dims, QuantType, Scalar, Training};
+pub use ir::{has_attention_backward, Dims, HeadOrder, QuantType, Scalar, Training};
 pub use ir::{
     Attention, AttentionInputs, Conv, Indexing, Kind, Mask, Reduction, Resampling, Sampling,
 };

@@ -14,9 +14,10 @@ use nvcc::Toolkit;
 use std::path::PathBuf;
 use std::process::Stdio;
 
-const PACKAGES: [&str; 6] = [
+const PACKAGES: [&str; 7] = [
     "attention-tests",
     "gradient-tests",
+    "judge",
     "candle-core",
     "candle-nn",
     "candle-rocm",
@@ -139,7 +140,7 @@ fn build(args: &Args) -> Result<Vec<Artifact>> {
         // The packages, features and one test are always the same, so cargo gives the
         // dependencies the same features whatever else is asked for, and builds them once.
         .args(PACKAGES.map(|package| format!("-p={package}")))
-        .arg("--features=candle-rocm/rocm,gradient-tests/rocm,nvidia-bridge/gpu-tests")
+        .arg("--features=candle-rocm/rocm,gradient-tests/rocm,judge/rocm,nvidia-bridge/gpu-tests")
         .arg("--features=candle-core/rocm-large-tests,attention-tests/rocm-large-tests")
         .args(["--lib", "--test=bridge"])
         .args(args.bin.iter().map(|name| format!("--bin={name}")))

@@ -72,6 +72,11 @@ fn sources(node: &Tensor) -> Vec<&Tensor> {
     }
 }
 
+/// It stands for a tensor that was written in place.
+fn is_dead_end(node: &Tensor) -> bool {
+    matches!(node.op(), Some(Op::Rule(inputs, _)) if inputs.is_empty())
+}
+
 /// The nodes between `root` and the variables, the newest first. So each gradient is used as soon
 /// after it was made as its tensor was, and the same holds for its memory.
 pub(crate) fn sorted_nodes(root: &Tensor) -> Vec<&Tensor> {
@@ -85,7 +90,7 @@ pub(crate) fn sorted_nodes(root: &Tensor) -> Vec<&Tensor> {
     seen.clear();
     nodes.retain(|node| {
         let leads_to_variable = node.is_variable()
-            || node.backprop_op().overwritten().by().is_some()
+            || is_dead_end(node)
             || (sources(node).iter()).any(|source| seen.contains(&source.id()));
         leads_to_variable && seen.insert(node.id())
     });
@@ -96,7 +101,7 @@ pub(crate) fn sorted_nodes(root: &Tensor) -> Vec<&Tensor> {
 /// The same node and value, from which no graph grows.
 pub(crate) fn untracked(tensor: &Tensor) -> Tensor {
     match tensor.track_op() {
-        true => tensor.twin(None, BackpropOp::none()),
+        true => tensor.relabelled(tensor.id(), None, BackpropOp::none(), false),
         false => tensor.clone(),
     }
 }

@@ -5,8 +5,10 @@ mod graph;
 mod rule;
 mod saved;
 mod sums;
+mod writes;
 
 pub(crate) use graph::{dismantle, sorted_nodes, untracked, untracked_op};
 pub use rule::{by_recomputing, keeps_graph, with_gradient, without_gradient, Rule};
-pub(crate) use saved::{slimmed, Overwritten};
+pub(crate) use saved::slimmed;
 pub(crate) use sums::Sums;
+pub(crate) use writes::Watched;

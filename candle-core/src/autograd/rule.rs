@@ -52,9 +52,19 @@ pub fn without_gradient(name: &'static str, result: Tensor, inputs: &[&Tensor]) 
     if !inputs.iter().any(|input| input.track_op()) {
         return result;
     }
+    attach(&result, inputs, refusal(name))
+}
+
+fn refusal(name: &'static str) -> Rule {
     let gradients =
         Box::new(move |_: &Tensor, _: &[bool]| Err(Error::BackwardNotSupported { op: name }.bt()));
-    attach(&result, inputs, Rule { name, gradients })
+    Rule { name, gradients }
+}
+
+/// For a tensor that an in-place op has written. What was written is not kept, since it may have been
+/// computed from the tensor itself.
+pub(super) fn dead_end(name: &'static str) -> BackpropOp {
+    BackpropOp::of(Op::Rule(Vec::new(), Arc::new(refusal(name))))
 }
 
 /// The gradients of a fused op, from the ordinary ops that it stands for.

@@ -1,26 +1,9 @@
 //! What a node keeps of its operands.
 
 use super::graph::operands_mut;
+use super::rule::dead_end;
 use crate::op::{BinaryOp, Op, ReduceOp, UnaryOp};
 use crate::{Storage, Tensor};
-use std::sync::OnceLock;
-
-/// The in-place op that has put values from a graph in a tensor. No gradient can follow them back.
-#[derive(Clone, Default)]
-pub(crate) struct Overwritten(OnceLock<&'static &'static str>);
-
-impl Overwritten {
-    #[inline]
-    pub fn by(&self) -> Option<&'static str> {
-        self.0.get().map(|name| **name)
-    }
-
-    pub fn note(target: &Tensor, source: &Tensor, op: &'static &'static str) {
-        if source.track_op() && !target.is_variable() && target.dtype().is_float() {
-            target.backprop_op().overwritten().0.get_or_init(|| op);
-        }
-    }
-}
 
 /// Whether the op's gradients depend on the values of its operand number `at`.
 fn reads_operand(op: &Op, at: usize) -> bool {
@@ -99,11 +82,20 @@ pub(crate) fn slimmed(mut op: Op) -> Op {
     let count = operands_mut(&mut op).len();
     let is_read = Vec::from_iter((0..count).map(|at| reads_operand(&op, at)));
     for (operand, is_read) in operands_mut(&mut op).into_iter().zip(is_read) {
+        if let Some((id, name)) = operand.spoiling_write() {
+            *operand = operand.relabelled(id, None, dead_end(name), false);
+            continue;
+        }
         if is_read || operand.is_variable() || operand.op().as_ref().is_some_and(reads_result) {
             continue;
         }
         if let Some(storage) = stand_in(operand) {
-            *operand = operand.twin(Some(storage), operand.backprop_op().clone());
+            *operand = operand.relabelled(
+                operand.id(),
+                Some(storage),
+                operand.backprop_op().clone(),
+                false,
+            );
         }
     }
     op

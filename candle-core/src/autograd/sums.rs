@@ -109,9 +109,6 @@ impl Sums {
         let mut all = HashMap::with_capacity(nodes.len());
         let mut total = Some(grad);
         for node in nodes {
-            if let Some(op) = node.backprop_op().overwritten().by() {
-                return Err(Error::BackwardNotSupported { op }.bt());
-            }
             let (total, slices) = (total.take(), Vec::new());
             all.insert(node.id(), Sum { total, slices });
         }

@@ -1,9 +1,9 @@
 //! The gradients of fused attention.
 
-use crate::attention::{Order, Settings};
+use crate::attention::{Order, Settings, LEARNT_SLOPES};
 use crate::autograd::{by_recomputing, keeps_graph, without_gradient};
 use crate::composite::working_dtype;
-use crate::{Error, Result, Tensor};
+use crate::{bail, Error, Result, Tensor};
 
 /// Of `q`, `k`, `v` and the mask.
 type Gradients = [Option<Tensor>; 4];
@@ -43,7 +43,7 @@ impl Settings<'_> {
             return refuse("flash-attn with a block table");
         }
         if self.alibi_slopes.is_some_and(Tensor::track_op) {
-            return refuse("the ALiBi slopes of flash-attn");
+            return refuse(LEARNT_SLOPES);
         }
         if grad.elem_count() == 0 || operands[1].elem_count() == 0 {
             let [q, k, v] = operands.map(Tensor::zeros_like);
@@ -90,11 +90,19 @@ impl Settings<'_> {
         wanted: [bool; 4],
     ) -> Result<Gradients> {
         let starts = [of_q, of_k, of_k, of_q];
+        for (starts, rows) in [(of_q, all[0].dim(0)?), (of_k, all[1].dim(0)?)] {
+            if !starts.is_sorted() || starts.last().is_none_or(|&end| end > rows) {
+                bail!(
+                    "{}: the sequences' starts must ascend, up to {rows}: {starts:?}",
+                    self.name
+                )
+            }
+        }
         let mut parts = [const { Vec::new() }; 3];
         for sequence in 0..of_q.len().min(of_k.len()).saturating_sub(1) {
             let [q, k, v, grad] = std::array::from_fn(|at| {
                 let [start, end] = [0, 1].map(|next| starts[at][sequence + next]);
-                let rows = all[at].narrow(0, start, end.saturating_sub(start))?;
+                let rows = all[at].narrow(0, start, end - start)?;
                 rows.transpose(0, 1)?.unsqueeze(0)
             });
             let own = [&q?, &k?, &v?, &grad?];

@@ -6,7 +6,9 @@ use super::storage::RocmStorage;
 use crate::attention::{Order, Settings};
 use crate::backend::BackendDevice;
 use crate::{bail, DType, DeviceLocation, Layout, Result, Shape, Storage, Tensor};
-use rocm_backend::{has_attention_backward, Attention, AttentionInputs, Dims, Kind, Mask, View};
+use rocm_backend::{
+    has_attention_backward, Attention, AttentionInputs, Dims, HeadOrder, Kind, Mask, View,
+};
 
 /// `apply_op3` finds the same mistake, but does not say which argument has it.
 pub fn check_devices(name: &str, q: &Tensor, k: &Tensor, v: &Tensor) -> Result<()> {
@@ -68,7 +70,11 @@ impl Settings<'_> {
                 last.map(|own| self.heads("output", self.view("output", own)?, false));
             let last = [result?, grad?];
             let operands: Vec<_> = inputs.iter().chain(&last).map(View::operand).collect();
-            let kind = Kind::AttentionBackward(attention, has);
+            let order = match self.order {
+                Order::HeadsFirst => HeadOrder::HeadsFirst,
+                _ => HeadOrder::PositionsFirst,
+            };
+            let kind = Kind::AttentionBackward(attention, has, order);
             (q.0.device).produce(name, &kind, &operands, q.0.dtype, &dims)
         })?;
         let all = Tensor::from((Storage::Rocm(all), &dims[..]));

@@ -13,7 +13,7 @@ pub struct Held<'a> {
 impl<'a> Held<'a> {
     /// `None` if the tensor is not on ROCm.
     pub fn of(tensor: &'a Tensor) -> Option<Self> {
-        let (storage, layout) = tensor.storage_and_layout();
+        let (storage, layout) = (tensor.storage(), tensor.layout());
         let storage = RwLockReadGuard::try_map(storage, |storage| match storage {
             Storage::Rocm(storage) => Some(storage),
             _ => None,

@@ -10,6 +10,13 @@ use candle_kernels::hip::{DType, Operation};
 pub const MAX_POSITIONS: usize = (1 << 30) - (1 << 10);
 pub const MAX_MASKS: usize = MAX_SCORE_MASKS as usize;
 
+/// Which of the two lies further out in memory. Its number is the place of the heads among the axes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HeadOrder {
+    HeadsFirst = 1,
+    PositionsFirst,
+}
+
 /// Whether there are backward kernels for heads of this size.
 pub fn has_attention_backward<N: Size>(dtype: DType, head_size: N) -> bool {
     let fits = |kernel: &AttnBackward| head_size <= (BASE_HEAD_DIM as usize) << kernel.index();
@@ -147,10 +154,9 @@ impl<'a, B: Storage> AttentionInputs<&'a View<B>> {
         masks.next().is_none_or(is_plain) && masks.next().is_none() && attention.zeroed.is_none()
     }
 
-    /// Where the gradients of `q`, `k` and `v` lie in a buffer that has one after the other. Each is
-    /// dense, and in the result's order of heads and positions.
-    pub(crate) fn gradients_in(&self, all: &View<B>, is_positions_first: bool) -> [View<B>; 3] {
-        let (mut offset, inner) = (all.offset, if is_positions_first { 2 } else { 1 });
+    /// Where the gradients of `q`, `k` and `v` lie in a buffer that has one after the other.
+    pub(crate) fn gradients_in(&self, all: &View<B>, order: HeadOrder) -> [View<B>; 3] {
+        let (mut offset, inner) = (all.offset, order as usize);
         [self.q, self.k, self.v].map(|operand| {
             let dims = operand.clone().transposed(1, inner).dims;
             let view = View::contiguous(all.buffer, all.dtype, offset, &dims);

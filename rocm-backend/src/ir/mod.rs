@@ -19,7 +19,7 @@ mod verify;
 mod view;
 
 pub use attention::{
-    has_attention_backward, Attention, AttentionInputs, Mask, MAX_MASKS, MAX_POSITIONS,
+    has_attention_backward, Attention, AttentionInputs, HeadOrder, Mask, MAX_MASKS, MAX_POSITIONS,
 };
 pub use conv::Conv;
 pub use expr::{is_pointwise_float, Action, Expr};

@@ -1,6 +1,6 @@
 //! The kinds of op, and what their operands are.
 
-use super::attention::{Attention, OptionalInputs};
+use super::attention::{Attention, HeadOrder, OptionalInputs};
 use super::conv::Conv;
 use super::expr::{is_pointwise_float, Action, Expr};
 use super::quant::QuantType;
@@ -104,8 +104,8 @@ pub enum Kind<N = usize> {
     /// [`AttentionInputs::into_list`](super::AttentionInputs::into_list) puts its inputs in order.
     Attention(Attention<N>, OptionalInputs),
     /// After attention's inputs come its result and the gradient of that. The output holds the
-    /// gradients of `q`, `k` and `v`: see [`AttentionInputs::gradients_in`](super::AttentionInputs).
-    AttentionBackward(Attention<N>, OptionalInputs),
+    /// gradients of `q`, `k` and `v`, one after the other, each dense and in this order.
+    AttentionBackward(Attention<N>, OptionalInputs, HeadOrder),
     /// Inputs: (batch, channel, row, column) images, then weights in Candle's order.
     Conv(Conv<N>),
     /// The same, as the first input of an expression. Its others follow the weights, each as
@@ -158,8 +158,8 @@ impl<N: Copy> Kind<N> {
                 draw: how.draw.map(f),
             }),
             Self::Attention(attention, has) => Kind::Attention(attention.map(f), has),
-            Self::AttentionBackward(attention, has) => {
-                Kind::AttentionBackward(attention.map(f), has)
+            Self::AttentionBackward(attention, has, order) => {
+                Kind::AttentionBackward(attention.map(f), has, order)
             }
             Self::Training(op) => Kind::Training(op.map(f)),
             Self::Conv(conv) => Kind::Conv(conv.map(f)),

@@ -27,6 +27,10 @@ const WIDER: &[&str] = &["_f32", "_f64"];
 /// Every row that matches a kernel applies, so a longer name can hold some kernels to more.
 #[rustfmt::skip]
 const ROWS: &[Row] = &[
+    ("attn_backward_kv_",     HALVES, [Budget(2,  4,   0), Budget(2,  4,   0), Budget(2,  1, 456), Budget(2,  1, 456)]),
+    ("attn_backward_kv_",     WIDER,  [Budget(8,  6,   0), Budget(4,  6,   0), Budget(2,  1, 436), Budget(2,  1, 436)]),
+    ("attn_backward_q_",      HALVES, [Budget(0,  4,   0), Budget(0,  4,   0), Budget(0,  1,  40), Budget(0,  1,  40)]),
+    ("attn_backward_q_",      WIDER,  [Budget(1,  6,   0), Budget(1,  6,   0), Budget(0,  1,  52), Budget(0,  1,  52)]),
     ("attn_decode_",          ANY,    [Budget(0,  6,   0), Budget(0,  6,   0), Budget(0,  1,   0), Budget(0,  1,   0)]),
     ("attn_masked_",          HALVES, [Budget(1,  4,   0), Budget(1,  4,   0), Budget(1,  3,   0), Budget(1,  3,   0)]),
     ("attn_masked_",          WIDER,  [Budget(1,  6,   0), Budget(1,  6,   0), Budget(1,  2,   0), Budget(1,  2,   0)]),
@@ -35,6 +39,7 @@ const ROWS: &[Row] = &[
     ("attn_prefill_head128_", HALVES, [Budget(0,  6,   0), Budget(0,  6,   0), Budget(0,  3,   0), Budget(0,  3,   0)]),
     ("attn_split_kv_",        HALVES, [Budget(0,  6,   0), Budget(0,  6,   0), Budget(0,  1,  38), Budget(0,  1,  38)]),
     ("attn_split_kv_",        WIDER,  [Budget(1,  6,   0), Budget(1,  6,   0), Budget(0,  1,  40), Budget(0,  1,  40)]),
+    ("conv_backward_maps",    ANY,    [Budget(0,  6,   0), Budget(0,  8,   0), Budget(0,  2,   0), Budget(0,  2,   0)]),
     ("conv_gather_",          HALVES, [Budget(1,  4,   0), Budget(1,  4,   0), Budget(0,  2,   0), Budget(0,  2,   0)]),
     ("conv_gather_",          WIDER,  [Budget(0,  4,   0), Budget(0,  4,   0), Budget(0,  2,   0), Budget(0,  2,   0)]),
     ("conv_halo_",            HALVES, [Budget(0,  4,   0), Budget(0,  4,   0), Budget(0,  2,   0), Budget(0,  2,   0)]),

@@ -43,7 +43,9 @@ pub fn verify<B: Storage>(
     };
     op.require(is_laid_out, "the destination must be contiguous")?;
     match *kind {
-        Kind::AttentionBackward(ref attention, has) => op.check_attention_backward(attention, has),
+        Kind::AttentionBackward(ref attention, has, _) => {
+            op.check_attention_backward(attention, has)
+        }
         Kind::Training(training) => op.check_training(training),
         Kind::Dequantize(quant) => op.check_dequantize(quant),
         Kind::QMatmul(quant) | Kind::GroupedMatmul(quant) | Kind::GroupedMatmulSum(quant) => {

@@ -17,7 +17,7 @@ const TILE: usize = 16;
 impl Launcher<'_> {
     pub(in crate::lower) fn attention_backward(&mut self, op: &Op) -> Result<()> {
         let invalid = || Error::invalid(op.name, "wrong number of operands");
-        let (Kind::AttentionBackward(attention, has), [listed @ .., result, gradient]) =
+        let (Kind::AttentionBackward(attention, has, order), [listed @ .., result, gradient]) =
             (op.kind, &op.inputs[..])
         else {
             return Err(invalid());
@@ -44,7 +44,7 @@ impl Launcher<'_> {
             data: view.address(),
             ..heads(view)
         };
-        let results = inputs.gradients_in(&op.output, !result.is_contiguous());
+        let results = inputs.gradients_in(&op.output, order);
         let mut args = AttentionBackwardArgs {
             attention: arguments(&problem, &attention, &inputs),
             gradient: placed(&gradient),

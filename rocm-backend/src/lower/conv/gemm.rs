@@ -39,7 +39,8 @@ pub fn joins_images(convolution: &Convolution, target: &Target) -> bool {
     let pixels = area(if conv.transposed { src } else { dst });
     let padded = dst.dims[0].saturating_mul(pixels.next_multiple_of(PITCH_UNIT));
     let sums_bytes = padded.saturating_mul(dst.dims[1] * dst.dtype.size());
-    let is_small = pixels < target.tuning.conv.min_pixels_apart || pixels % PITCH_UNIT != 0;
+    let is_small =
+        pixels < target.tuning.conv.min_pixels_apart || !pixels.is_multiple_of(PITCH_UNIT);
     if conv.transposed {
         let fits = |count: usize| count <= room(convolution, &target.tuning);
         let copied_bytes = src.count().saturating_mul(src.dtype.size());

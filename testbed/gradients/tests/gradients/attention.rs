@@ -55,6 +55,11 @@ fn batched(rules: &Rules, x: [&Tensor; 3], mask: Option<&Tensor>) -> Result<Tens
     Tensor::stack(&(0..x[0].dim(0)?).map(one).collect::<Result<Vec<_>>>()?, 0)
 }
 
+fn positions_first(rules: &Rules, x: &[Tensor]) -> Result<Tensor> {
+    let [q, k, v] = [0, 1, 2].map(|at| x[at].transpose(1, 2)?.contiguous());
+    batched(rules, [&q?, &k?, &v?], None)?.transpose(1, 2)
+}
+
 /// The dimensions of `q` and of `k`, as (batch, head, position, size).
 fn sizes(case: &mut Case, head_sizes: [usize; 2]) -> [[usize; 4]; 2] {
     let (batch, (heads, key_heads)) = (case.between(1, 2), case.head_counts());
@@ -169,15 +174,35 @@ fn flash_attention_with_windows_slopes_and_caps() {
                     cap,
                 )
             };
-            let reference = |x: &[Tensor]| {
-                let [q, k, v] = [0, 1, 2].map(|at| x[at].transpose(1, 2)?.contiguous());
-                batched(&rules, [&q?, &k?, &v?], None)?.transpose(1, 2)
-            };
+            let reference = |x: &[Tensor]| positions_first(&rules, x);
             let mut check = Check::new(dtype, operands(case, dtype, [&q, &k, &k])?, &forward);
             check.on_cpu = false;
             check.against(&reference).run(case)
         },
     );
+}
+
+/// Axes of one element have no stride that would say which order the others are in.
+#[test]
+fn flash_attention_with_one_query_key_or_head() {
+    let sizes = [
+        ([1, 2], [5, 2]),
+        ([5, 2], [1, 2]),
+        ([5, 1], [3, 1]),
+        ([1, 4], [5, 2]),
+    ];
+    for_all(&sizes, 2, |case, (q, k)| {
+        let ([q, k], rules) = ([q, k].map(|[n, h]| [1, n, h, 8]), Rules::plain(0.5, false));
+        let forward = |x: &[Tensor]| flash_attn(&x[0], &x[1], &x[2], rules.scale, false);
+        let reference = |x: &[Tensor]| positions_first(&rules, x);
+        let mut check = Check::new(
+            DType::F32,
+            operands(case, DType::F32, [&q, &k, &k])?,
+            &forward,
+        );
+        check.on_cpu = false;
+        check.against(&reference).run(case)
+    });
 }
 
 /// Where sequences start. Some are empty, and rows at either end may be in none.

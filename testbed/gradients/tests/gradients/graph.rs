@@ -29,7 +29,16 @@ fn an_op_with_no_gradient_is_named() -> Result<()> {
     let starts = ids(&[0, 4])?;
     let on_cpu = x.to_device(&Device::Cpu)?;
     let no_mask = candle_nn::attention::AttnMask::None;
+    let (frozen, slopes) = (x.detach(), Var::ones(2, DType::F32, gpu())?);
     let results = [
+        (
+            "ALiBi",
+            candle_flash_attn::flash_attn_alibi(&frozen, &frozen, &frozen, &slopes, 1., false)?,
+        ),
+        (
+            "InterleavedKvCache",
+            candle_nn::kv_cache::InterleavedKvCache::new(8).append(&x, &x)?,
+        ),
         ("slice-set", written(&|target| target.slice_set(&x, 1, 0))?),
         (
             "scatter-set",
@@ -72,6 +81,59 @@ fn an_op_with_no_gradient_is_named() -> Result<()> {
             .sum_all()?
             .backward()?;
     }
+    Ok(())
+}
+
+#[test]
+fn a_write_in_place_spoils_what_comes_after_it_and_nothing_before() -> Result<()> {
+    for device in [gpu(), &Device::Cpu] {
+        let x = Var::ones((2, 3), DType::F32, device)?;
+        let (node, plain) = ((x.as_tensor() * 2.)?, x.zeros_like()?);
+        let before = node.add(&plain)?;
+        node.slice_set(&plain.narrow(0, 0, 1)?, 0, 0)?;
+        // Through a view, of what was computed from the target itself.
+        (plain.narrow(0, 1, 1)?).slice_set(&before.narrow(0, 0, 1)?, 0, 0)?;
+        for written in [&node, &plain] {
+            let error = refusal(&before.add(&written.sqr()?)?)?;
+            ensure!(error.contains("slice-set"), "{error}");
+            ensure!(written.backward().is_err() && !written.detach().track_op());
+        }
+        let store = before.sum_all()?.backward()?;
+        assert_eq!(values(store.get(&x).context("no gradient")?)?, [2.; 6]);
+
+        let zeroed = (x.as_tensor() * 2.)?;
+        zeroed.zero_set()?;
+        ensure!(refusal(&zeroed)?.contains("const-set"));
+        // Setting a part of a variable is no part of a graph.
+        x.narrow(0, 0, 1)?.zero_set()?;
+        x.narrow(0, 0, 1)?.sum_all()?.backward()?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_cache_that_concatenates_passes_on_the_new_keys_gradients() -> Result<()> {
+    let x = Var::ones((1, 1, 2, 4), DType::F32, gpu())?;
+    let mut cache = candle_nn::kv_cache::ConcatKvCache::new(2);
+    for _ in 0..2 {
+        let (k, v) = cache.append(&x, &(x.as_tensor() * 2.)?)?;
+        let store = (k + v)?.sum_all()?.backward()?;
+        assert_eq!(values(store.get(&x).context("no gradient")?)?, [3.; 8]);
+        ensure!(cache.k().is_some_and(|k| !k.track_op()));
+    }
+    Ok(())
+}
+
+#[test]
+fn starts_that_do_not_ascend_are_an_error() -> Result<()> {
+    let device = test_support::own_gpu();
+    // Heads this wide take ordinary ops, which read the starts on the host.
+    let x = Var::ones((6, 1, 136), DType::F32, &device)?;
+    let starts = Tensor::new(&[0u32, 4, 2, 6], &device)?;
+    let result =
+        candle_flash_attn::flash_attn_varlen(&x, &x, &x, &starts, &starts, 6, 6, 1., false);
+    let error = refusal(&result?)?;
+    ensure!(error.contains("must ascend"), "{error}");
     Ok(())
 }
 
