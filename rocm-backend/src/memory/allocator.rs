@@ -18,9 +18,6 @@ const SEGMENT_UNIT: usize = 2 << 20;
 const MAX_PINNED_RATIO: usize = 4;
 /// A segment up to this size is kept however little it is used: giving it back waits for the GPU.
 const MAX_UNUSED_SEGMENT: usize = 128 << 20;
-/// Smaller blocks may share a new segment, which is then at most this fraction of all that is held.
-const MAX_SHARED_BLOCK: usize = 16 << 20;
-const SPARE_SHARE: usize = 16;
 /// A new segment for growing blocks is this fraction of them all, or holds two.
 const GROWING_SEGMENTS: usize = 16;
 /// How many freed blocks wait to be used again as they are, before they are merged.
@@ -289,18 +286,6 @@ impl Allocator {
                 let size = rounded((others / GROWING_SEGMENTS).max(others.clamp(1, 2)) * asked);
                 self.retire_outgrown(asked, size);
                 size
-            }
-            // Rounding up would waste much of a block of a few units, and training has hundreds.
-            // So a segment has room for the next ones too, if that is little beside all the rest.
-            (Pool::Large, _) => {
-                let most = (self.usage.reserved / SPARE_SHARE)
-                    .min(MAX_PINNED_RATIO.saturating_mul(wanted));
-                let shared = (2..=MAX_PINNED_RATIO).filter(|&blocks| {
-                    wanted < MAX_SHARED_BLOCK && rounded(blocks * wanted) <= most
-                });
-                let blocks = [1].into_iter().chain(shared);
-                let blocks = blocks.min_by_key(|&blocks| rounded(blocks * wanted) / blocks);
-                rounded(blocks.unwrap_or(1) * wanted)
             }
             _ => rounded(wanted),
         };

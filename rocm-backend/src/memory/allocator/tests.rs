@@ -337,19 +337,3 @@ fn a_header_that_lists_more_than_its_file_holds_reserves_no_more_than_the_file()
         assert!(allocator.usage.reserved <= bytes + 2 * MB);
     }
 }
-
-#[test]
-fn many_blocks_of_a_few_units_waste_little() {
-    let (driver, mut allocator) = (
-        Driver::with_capacity(usize::MAX),
-        Allocator::new(usize::MAX),
-    );
-    // Each on its own would take 4, 6 and 10 MiB.
-    for quarters in [9, 18, 33].repeat(60) {
-        allocator
-            .allocate(quarters * MB / 4, Loose, &driver)
-            .unwrap();
-    }
-    let MemoryUse { live, reserved, .. } = allocator.usage;
-    assert!(reserved < live + live / 7, "{reserved} for {live}");
-}
