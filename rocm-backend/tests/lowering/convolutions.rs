@@ -102,6 +102,19 @@ impl Case {
 }
 
 #[test]
+fn small_images_share_the_gemm_of_a_transposed_convolution() {
+    let case = Case::new([33, 31, 1, 3], 60, [3, 3], 1).with(|conv| conv.transposed = true);
+    let wanted = case.wanted();
+    for make in [Input::numbers, Input::halves] {
+        let force = |target: &mut Target| target.tuning.forced.conv = Some(ConvAlgo::Im2col);
+        let got = case.run(force, make);
+        // The copy that joins them, the GEMM and col2im.
+        assert_eq!(got.launches + got.blas_calls, 3);
+        assert_near(got, &wanted, 1e-5, case);
+    }
+}
+
+#[test]
 fn implicit_gemms_with_every_tile() {
     let case = Case::new([2, 35, 7, 20], 131, [2, 3], 1);
     case.check(ConvAlgo::Halo, 0..TILES, 2);

@@ -13,6 +13,9 @@ use candle_kernels::hip::table::{self, Col2im, Im2col};
 
 /// Rows of patches start on the boundaries of vectors.
 const PITCH_UNIT: usize = 8;
+/// Joining a transposed convolution's images takes a copy. That pays once their GEMMs would read
+/// this many weights again.
+const MIN_REREAD_TO_JOIN: usize = 1 << 19;
 
 pub fn supports(convolution: &Convolution, tuning: &Tuning) -> bool {
     convolution.conv.groups == 1
@@ -42,12 +45,13 @@ pub fn joins_images(convolution: &Convolution, target: &Target) -> bool {
     let is_small =
         pixels < target.tuning.conv.min_pixels_apart || !pixels.is_multiple_of(PITCH_UNIT);
     if conv.transposed {
-        let fits = |count: usize| count <= room(convolution, &target.tuning);
+        let fits = |count: usize| count <= room(convolution, &target.tuning) / 2;
         let copied_bytes = src.count().saturating_mul(src.dtype.size());
-        return dst.dims[0] > 1
+        let reread = (dst.dims[0] - 1).saturating_mul(convolution.weights.count());
+        return reread >= MIN_REREAD_TO_JOIN
             && is_small
             && fits(dst.dims[0].saturating_mul(dst.dims[1]))
-            && copied_bytes <= target.tuning.general.scratch_bytes / 2;
+            && copied_bytes <= target.tuning.general.scratch_bytes / 4;
     }
     dst.dims[0] > 1
         && is_small
