@@ -52,7 +52,8 @@ fn functions_of_one_element() {
 
 #[test]
 fn functions_of_two_elements() {
-    let functions: &[Named<fn(&Tensor, &Tensor) -> Result<Tensor>>] = named! {
+    type Function = fn(&Tensor, &Tensor) -> Result<Tensor>;
+    let functions: &[Named<Function>] = named! {
         add: Tensor::add, sub: Tensor::sub, mul: Tensor::mul, div: Tensor::div, pow: Tensor::pow,
         maximum: |a, b| a.maximum(b), minimum: |a, b| a.minimum(b),
         where_cond: |a, b| a.gt(1f32)?.where_cond(a, b),
@@ -76,7 +77,8 @@ fn ids(like: &Tensor, dims: &[usize], length: usize) -> Result<Tensor> {
 
 #[test]
 fn ops_along_a_dimension() {
-    let functions: &[Named<fn(&Tensor, usize) -> Result<Tensor>>] = named! {
+    type Function = fn(&Tensor, usize) -> Result<Tensor>;
+    let functions: &[Named<Function>] = named! {
         sum: |x, dim| x.sum(dim), mean: |x, dim| x.mean_keepdim(dim), max: |x, dim| x.max(dim),
         min: |x, dim| x.min_keepdim(dim), sum_all: |x, _| x.sum_all(), norm: |x, _| x.norm(),
         var: |x, dim| Tensor::cat(&[x, &x.neg()?], dim)?.var(dim),
