@@ -15,6 +15,10 @@ enum Words {
     Gpt2Digits,
     /// As GPT-4, with runs of up to so many digits.
     Gpt4(usize),
+    /// Mistral's. A capital starts a new word, and each digit is alone.
+    Tekken,
+    /// The same with runs of three digits, and contractions joined to their words.
+    Gpt4o,
 }
 
 pub(crate) struct Kind {
@@ -48,28 +52,41 @@ impl Kind {
             Some("dbrx") => plain(Words::Gpt4(3)),
             Some("smaug-bpe" | "glm4" | "chatglm-bpe") => Self { ignores_merges: true, ..plain(Words::Gpt4(3)) },
             Some("llama-bpe" | "llama3" | "llama-v3" | "lfm2") => Self { ignores_merges: true, adds_bos: true, ..plain(Words::Gpt4(3)) },
+            Some("tekken") => Self { ignores_merges: true, adds_bos: true, ..plain(Words::Tekken) },
+            Some("gpt-4o") => plain(Words::Gpt4o),
             Some(name) => bail!("tokenizer.ggml.pre is {name:?}, which is not supported: use the model's tokenizer.json"),
         })
     }
 
     pub fn pre_tokenizer(&self) -> Result<PreTokenizerWrapper> {
         let bytes = |splits_as_gpt2| ByteLevel::new(false, false, splits_as_gpt2).into();
+        // `breaks` are what a run of punctuation takes with it.
+        let split = |words: &str, digits: usize, breaks: &str| -> Result<_> {
+            let pieces = [
+                words,
+                &format!(r"\p{{N}}{{1,{digits}}}"),
+                &format!(r" ?[^\s\p{{L}}\p{{N}}]+[{breaks}]*"),
+                r"\s*[\r\n]+",
+                r"\s+(?!\S)",
+                r"\s+",
+            ];
+            let split = Split::new(SplitPattern::Regex(pieces.join("|")), Isolated, false);
+            Ok(vec![split.map_err(Error::wrap)?.into(), bytes(false)])
+        };
+        let (lead, contraction) = (r"[^\r\n\p{L}\p{N}]?", r"(?i:'s|'t|'re|'ve|'m|'ll|'d)");
+        let (upper, lower) = (
+            r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]",
+            r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]",
+        );
+        let cased = format!("{lead}{upper}*{lower}+|{lead}{upper}+{lower}*");
         let steps = match self.words {
             Words::Gpt2 => vec![bytes(true)],
             Words::Gpt2Digits => vec![Digits::new(true).into(), bytes(true)],
             Words::Gpt4(digits) => {
-                let words = [
-                    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)",
-                    r"[^\r\n\p{L}\p{N}]?\p{L}+",
-                    &format!(r"\p{{N}}{{1,{digits}}}"),
-                    r" ?[^\s\p{L}\p{N}]+[\r\n]*",
-                    r"\s*[\r\n]+",
-                    r"\s+(?!\S)",
-                    r"\s+",
-                ];
-                let split = Split::new(SplitPattern::Regex(words.join("|")), Isolated, false);
-                vec![split.map_err(Error::wrap)?.into(), bytes(false)]
+                split(&format!(r"{contraction}|{lead}\p{{L}}+"), digits, r"\r\n")?
             }
+            Words::Tekken => split(&cased, 1, r"\r\n/")?,
+            Words::Gpt4o => split(&format!("(?:{cased}){contraction}?"), 3, r"\r\n/")?,
         };
         Ok(Sequence::new(steps).into())
     }

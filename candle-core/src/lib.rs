@@ -6,10 +6,15 @@ include!(concat!(env!("OUT_DIR"), "/upstream/src/lib.rs"));
 pub mod attention;
 #[doc(hidden)]
 pub mod autograd;
+#[cfg(feature = "rocm")]
+mod codebook_quants;
 mod composite;
 mod cpu_precision;
+mod ggml_types;
 #[cfg(not(target_arch = "wasm32"))]
 mod gguf_pretokenizer;
+#[cfg(not(target_arch = "wasm32"))]
+mod gguf_sentencepiece;
 mod gguf_split;
 mod gradients;
 mod lfs;

@@ -80,6 +80,7 @@ operations! {
     Quantized {
         Q4_0: BYTES, Q4_1: BYTES, Q5_0: BYTES, Q5_1: BYTES, Q8_0: BYTES,
         Q2K: BYTES, Q3K: BYTES, Q4K: BYTES, Q5K: BYTES, Q6K: BYTES, Q8K: BYTES,
+        IQ4NL: BYTES, IQ4XS: BYTES, MXFP4: BYTES,
     }
     /// Weights that are not quantized.
     Floats { Weights: UP_TO_F32, }

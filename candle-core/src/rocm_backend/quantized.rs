@@ -39,6 +39,9 @@ pub(super) fn encoding(dtype: GgmlDType) -> Encoding {
         GgmlDType::Q5K => QuantType::Q5K,
         GgmlDType::Q6K => QuantType::Q6K,
         GgmlDType::Q8K => QuantType::Q8K,
+        GgmlDType::IQ4NL => QuantType::IQ4NL,
+        GgmlDType::IQ4XS => QuantType::IQ4XS,
+        GgmlDType::MXFP4 => QuantType::MXFP4,
     })
 }
 
@@ -169,7 +172,6 @@ impl QRocmStorage {
         src: &CpuStorage,
         importance: Option<(&[f32], usize)>,
     ) -> Result<()> {
-        use GgmlDType::{Q2K, Q3K, Q4K, Q5K, Q6K};
         let (src, dtype) = (src.as_slice::<f32>()?, self.dtype);
         if bytes_of(&[src.len()], dtype) != Some(self.buffer.bytes()) {
             crate::bail!("quantize: the source is a view of a larger tensor; use force_contiguous")
@@ -177,10 +179,7 @@ impl QRocmStorage {
         let mut blocks = dtype.cpu_zeros(src.len());
         match importance {
             None => blocks.from_float(src),
-            Some((weights, row)) if matches!(dtype, Q2K | Q3K | Q4K | Q5K | Q6K) => {
-                blocks.from_float_imatrix(src, weights, row)
-            }
-            Some(_) => crate::bail!("there is no quantizer with an imatrix for {dtype:?}"),
+            Some((weights, row)) => blocks.from_float_imatrix(src, weights, row),
         }
         let on_cpu = QTensor::new(QStorage::Cpu(blocks), src.len())?;
         *self = Self::from_bytes(&self.device, dtype, &on_cpu.data()?)?;

@@ -89,13 +89,15 @@ fn quantize_with_an_imatrix_gives_the_cpus_bytes() {
     });
 }
 
-/// The CPU panics.
 #[test]
 fn an_imatrix_for_another_type_is_refused() -> Result<()> {
-    let x = Tensor::ones((1, 256), DType::F32, gpu())?;
-    let mut others = TYPES.into_iter().filter(|dtype| !K_TYPES.contains(dtype));
-    others
-        .try_for_each(|dtype| refused(QTensor::quantize_imatrix(&x, &[1.; 256], dtype), "imatrix"))
+    for device in [gpu(), &Device::Cpu] {
+        let x = Tensor::ones((1, 256), DType::F32, device)?;
+        for dtype in TYPES.into_iter().filter(|dtype| !K_TYPES.contains(dtype)) {
+            refused(QTensor::quantize_imatrix(&x, &[1.; 256], dtype), "imatrix")?;
+        }
+    }
+    Ok(())
 }
 
 #[test]

@@ -8,6 +8,7 @@
 #include "prelude/index.h"
 #include "prelude/vector.h"
 
+#include "prelude/isa/look_up.h"
 #include "prelude/isa/scale_bytes.h"
 
 constexpr u32 RUN = 16;
@@ -191,6 +192,62 @@ template <> struct Unit<Quantized::Q6K> : Layout<6, 256, 4> {
     f32 scale = lone_half(factor) * (signed char)(u32(scales >> 32 * r) >> unit % 4 * 8);
     return {joined<4>(bit_field<4>(low, 4 * r), bit_field<2>(high, (unit & 2) + 4 * r)), scale,
             scale * -f32(ZERO)};
+  }
+};
+
+// Four bits a weight, which pick a signed byte from a table.
+template <u32 BLOCK_WEIGHTS, bool IS_E2M1> struct CodebookBlock : Layout<4, BLOCK_WEIGHTS, 1> {
+  static constexpr bool OFFSET = false;
+  Bytes codes;
+
+  DEVICE Run scaled(u32 r, f32 scale) const {
+    // From -127 to 113, in steps that grow away from zero.
+    constexpr u32 NON_LINEAR[4] = {0xbfad9881, 0xf6eaddcf, 0x26190d01, 0x71594535};
+    // Twice the values of that float: 0, 1, 2, 3, 4, 6, 8, 12, and then their negatives.
+    constexpr u32 E2M1[4] = {0x03020100, 0x0c080604, 0xfdfeff00, 0xf4f8fafc};
+    auto level = [&](u32 i) { return look_up_nibbles(IS_E2M1 ? E2M1 : NON_LINEAR, codes[i], r); };
+    return {Bytes::of(level), scale, 0};
+  }
+};
+
+template <> struct Unit<Quantized::IQ4NL> : CodebookBlock<32, false> {
+  u32 scale;
+
+  template <class P> DEVICE void load(const P &planes, u32 unit) {
+    codes = field<Bytes>(planes, 0, unit);
+    scale = field<u16>(planes, 1, unit);
+  }
+
+  DEVICE Run run(u32, u32 r) const { return scaled(r, lone_half(scale)); }
+};
+
+// Each unit has a six-bit scale. The high bits follow the block's own scale, and then the low ones.
+template <> struct Unit<Quantized::IQ4XS> : CodebookBlock<256, false> {
+  Vector<u32, 2> head;
+
+  template <class P> DEVICE void load(const P &planes, u32 unit) {
+    codes = field<Bytes>(planes, 0, unit);
+    head = field<Vector<u32, 2>>(planes, 1, unit / 8);
+  }
+
+  DEVICE Run run(u32 unit, u32 r) const {
+    u32 six_bits = (head[1] >> unit % 8 * 4 & 15) | (head[0] >> (12 + unit % 8 * 2) & 0x30);
+    return scaled(r, lone_half(head[0]) * (i32(six_bits) - 32));
+  }
+};
+
+template <> struct Unit<Quantized::MXFP4> : CodebookBlock<32, true> {
+  u32 exponent;
+
+  template <class P> DEVICE void load(const P &planes, u32 unit) {
+    codes = field<Bytes>(planes, 0, unit);
+    exponent = field<u8>(planes, 1, unit);
+  }
+
+  // The scale is 2^(exponent - 128), and the two least are subnormal.
+  DEVICE Run run(u32, u32 r) const {
+    u32 bits = opaque(exponent);
+    return scaled(r, bit_cast<f32>(bits < 2 ? (bits + 1) << 21 : (bits - 1) << 23));
   }
 };
 

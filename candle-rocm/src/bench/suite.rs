@@ -154,7 +154,9 @@ fn quantized(shrink: usize) -> Vec<Case> {
     };
     let size = |size| shrunk(size, shrink);
     let mut cases = Vec::new();
-    for weights in [Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2K, Q3K, Q4K, Q5K, Q6K] {
+    for weights in [
+        Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2K, Q3K, Q4K, Q5K, Q6K, IQ4NL, IQ4XS, MXFP4,
+    ] {
         let depth = size(4096).next_multiple_of(weights.block_size());
         let row_counts: &[usize] = match weights {
             Q4_0 | Q4K => &[1, 4, 8, 32, 512],

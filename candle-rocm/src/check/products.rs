@@ -26,9 +26,11 @@ pub const CHECKS: &[Check] = &[
     Check { name: "fused and generated", dtypes: &[DType::F32, DType::F16], loss: QUANTIZED_LOSS, run: generated },
 ];
 
-const FORMATS: [GgmlDType; 11] = {
+const FORMATS: [GgmlDType; 14] = {
     use GgmlDType::*;
-    [Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2K, Q3K, Q4K, Q5K, Q6K, Q8K]
+    [
+        Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2K, Q3K, Q4K, Q5K, Q6K, Q8K, IQ4NL, IQ4XS, MXFP4,
+    ]
 };
 
 pub fn products(inputs: &mut Inputs, shapes: &[[usize; 3]]) -> Outputs {

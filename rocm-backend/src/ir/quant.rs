@@ -23,13 +23,16 @@ pub enum QuantType {
     Q5K,
     Q6K,
     Q8K,
+    IQ4NL,
+    IQ4XS,
+    MXFP4,
 }
 
 impl QuantType {
     /// The bytes of a block that each plane holds. Their order keeps every plane aligned.
     pub(crate) fn fields(self) -> &'static [Range<usize>] {
         match self {
-            Self::Q4_0 => &[2..18, 0..2],
+            Self::Q4_0 | Self::IQ4NL => &[2..18, 0..2],
             Self::Q4_1 => &[4..20, 0..4],
             Self::Q5_0 => &[6..22, 2..6, 0..2],
             Self::Q5_1 => &[8..24, 4..8, 0..4],
@@ -41,6 +44,8 @@ impl QuantType {
             Self::Q5K => &[48..176, 16..48, 0..16],
             Self::Q6K => &[0..128, 128..192, 192..208, 208..210],
             Self::Q8K => &[4..260, 260..292, 0..4],
+            Self::IQ4XS => &[8..136, 0..8],
+            Self::MXFP4 => &[1..17, 0..1],
         }
     }
 
@@ -57,6 +62,9 @@ impl QuantType {
             Self::Q5K => Quantized::Q5K,
             Self::Q6K => Quantized::Q6K,
             Self::Q8K => Quantized::Q8K,
+            Self::IQ4NL => Quantized::IQ4NL,
+            Self::IQ4XS => Quantized::IQ4XS,
+            Self::MXFP4 => Quantized::MXFP4,
         }
     }
 
@@ -76,6 +84,7 @@ impl QuantType {
     pub(crate) fn block_weights(self) -> usize {
         match self {
             Self::Q4_0 | Self::Q4_1 | Self::Q5_0 | Self::Q5_1 | Self::Q8_0 | Self::Q8_1 => 32,
+            Self::IQ4NL | Self::MXFP4 => 32,
             _ => 256,
         }
     }
@@ -93,6 +102,9 @@ impl QuantType {
             Self::Q4K => &[(0, 63. * 15.), (2, 63.)],
             Self::Q5K => &[(0, 63. * 31.), (2, 63.)],
             Self::Q6K => &[(208, 128. * 32.)],
+            Self::IQ4NL => &[(0, 127.)],
+            Self::IQ4XS => &[(0, 32. * 127.)],
+            Self::MXFP4 => &[(0, 12.)],
         }
     }
 
@@ -105,6 +117,13 @@ impl QuantType {
                 let bits = |b: &[u8]| u32::from_le_bytes([b[0], b[1], b[2], b[3] & 0x7f]);
                 let finite = blocks.clone().map(bits).filter(|&bits| bits < 0x7f80_0000);
                 f32::from_bits(finite.max().unwrap_or(0))
+            }
+            Self::MXFP4 => {
+                // Beyond this exponent, the largest weight is not finite.
+                let finite = blocks.clone().map(|b| b[at]).filter(|&bits| bits < 253);
+                finite
+                    .max()
+                    .map_or(0., |bits| (f32::from(bits) - 128.).exp2())
             }
             _ => {
                 let bits = |b: &[u8]| u16::from_le_bytes([b[at], b[at + 1] & 0x7f]);
@@ -119,6 +138,12 @@ impl QuantType {
     /// The weights whose low bits are in 16 bytes of the first plane.
     pub(crate) fn unit_weights(self) -> usize {
         self.block_weights() * 16 / self.fields()[0].len()
+    }
+
+    /// Whether a unit is 32 consecutive weights. In the kernels, that is `HOLDS_WHOLE_SLICES`.
+    pub(crate) fn has_whole_slices(self) -> bool {
+        use QuantType::*;
+        matches!(self, Q4_0 | Q4_1 | Q5_0 | Q5_1 | IQ4NL | IQ4XS | MXFP4)
     }
 
     /// Where each plane starts, in bytes, if all take `bytes`.
@@ -137,29 +162,19 @@ impl QuantType {
         planes: B,
         offset: usize,
     ) -> impl Iterator<Item = (View<B>, View<B>)> {
-        // Every field starts and ends on an even byte.
-        const PAIR: usize = DType::I16.size();
         let size = self.block_bytes();
+        // In a block of an even size, every field starts and ends on an even byte.
+        let dtype = [DType::I16, DType::U8][size % 2];
+        let step = dtype.size();
         let (first, count) = (offset / size, blocks.bytes() / size);
         self.fields()
             .iter()
             .zip(self.plane_starts(planes.bytes()))
             .map(move |(field, start)| {
-                let dims = [count, field.len() / PAIR];
+                let dims = [count, field.len() / step];
                 (
-                    View::new(
-                        blocks,
-                        DType::I16,
-                        field.start / PAIR,
-                        &dims,
-                        &[size / PAIR, 1],
-                    ),
-                    View::contiguous(
-                        planes,
-                        DType::I16,
-                        (start + first * field.len()) / PAIR,
-                        &dims,
-                    ),
+                    View::new(blocks, dtype, field.start / step, &dims, &[size / step, 1]),
+                    View::contiguous(planes, dtype, (start + first * field.len()) / step, &dims),
                 )
             })
     }

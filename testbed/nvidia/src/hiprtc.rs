@@ -58,6 +58,7 @@ fn with_nvidia_isa(source: &str) -> String {
         "dot_bytes.h",
         "intrinsics.h",
         "load_once.h",
+        "look_up.h",
         "matrix_cores.h",
         "scale_bytes.h",
         "tile_chain.h",

@@ -8,6 +8,7 @@ pub mod judge;
 mod operand;
 mod shape;
 mod values;
+#[cfg(feature = "rocm")]
 pub mod weights;
 
 pub use operand::{Operand, View};

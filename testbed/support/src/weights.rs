@@ -9,8 +9,9 @@ use candle_core::{DType, Device, Tensor};
 use half::{bf16, f16};
 use rand::Rng;
 
-pub const TYPES: [GgmlDType; 15] = [
-    F32, F16, BF16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q8_1, Q2K, Q3K, Q4K, Q5K, Q6K, Q8K,
+pub const TYPES: [GgmlDType; 18] = [
+    F32, F16, BF16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q8_1, Q2K, Q3K, Q4K, Q5K, Q6K, Q8K, IQ4NL, IQ4XS,
+    MXFP4,
 ];
 pub const ACTIVATIONS: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
 
@@ -31,6 +32,9 @@ fn factors(dtype: GgmlDType) -> &'static [(usize, f32)] {
         Q4K => &[(0, 63. * 15.), (2, 63.)],
         Q5K => &[(0, 63. * 31.), (2, 63.)],
         Q6K => &[(208, 128. * 32.)],
+        IQ4NL => &[(0, 127.)],
+        IQ4XS => &[(0, 32. * 127.)],
+        MXFP4 => &[(0, 12.)],
     }
 }
 
@@ -91,6 +95,7 @@ impl Case {
                 let factor = unit * size / levels;
                 match dtype {
                     F32 | Q8K => field[..4].copy_from_slice(&factor.to_le_bytes()),
+                    MXFP4 => field[0] = (factor.to_bits() >> 23) as u8 + 1,
                     BF16 => field[..2].copy_from_slice(&bf16::from_f32(factor).to_le_bytes()),
                     _ => field[..2].copy_from_slice(&f16::from_f32(factor).to_le_bytes()),
                 }

@@ -128,7 +128,7 @@ impl Launcher<'_> {
             slice_stride: (slice_stride * vectors) as u64,
             row_stride: (row_stride * vectors) as u64,
             slices: slices as u32,
-            crossed: (quant.block_weights() == slice && quant.unit_weights() == slice).into(),
+            crossed: quant.has_whole_slices().into(),
         };
         args.src = self.scratch(DType::F16, &[rows, slices, slice])?.address();
         if form == Quantize::F16Sliced {

@@ -1,0 +1,48 @@
+//! What can be done with each of GGML's types, and the names of those that Candle lacks.
+
+use crate::quantized::GgmlDType;
+use crate::{bail, Error, Result};
+
+/// The error for a type's number that `GgmlDType` has no variant for.
+pub(crate) fn unsupported(number: u32) -> Error {
+    let name = match number {
+        16 => "IQ2_XXS",
+        17 => "IQ2_XS",
+        18 => "IQ3_XXS",
+        19 => "IQ1_S",
+        20 => "IQ4_NL",
+        21 => "IQ3_S",
+        22 => "IQ2_S",
+        23 => "IQ4_XS",
+        24 => "I8",
+        25 => "I16",
+        26 => "I32",
+        27 => "I64",
+        28 => "F64",
+        29 => "IQ1_M",
+        31..=33 => "a repacked Q4_0",
+        34 => "TQ1_0",
+        35 => "TQ2_0",
+        39 => "MXFP4",
+        40 => "NVFP4",
+        41 => "Q1_0",
+        _ => "an unknown one",
+    };
+    let why = match number {
+        20 | 23 | 39 => "needs candle's feature `rocm`",
+        _ => "is not supported",
+    };
+    Error::msg(format!("GGML's type {number}, {name}, {why}"))
+}
+
+impl GgmlDType {
+    pub(crate) fn check_imatrix(self) -> Result<()> {
+        if !matches!(
+            self,
+            Self::Q2K | Self::Q3K | Self::Q4K | Self::Q5K | Self::Q6K
+        ) {
+            bail!("there is no quantizer with an imatrix for {self:?}")
+        }
+        Ok(())
+    }
+}
