@@ -1,7 +1,6 @@
-//! What can be done with each of GGML's types, and the names of those that Candle lacks.
+//! The names of GGML's types that Candle lacks.
 
-use crate::quantized::GgmlDType;
-use crate::{bail, Error, Result};
+use crate::Error;
 
 /// The error for a type's number that `GgmlDType` has no variant for.
 pub(crate) fn unsupported(number: u32) -> Error {
@@ -33,16 +32,4 @@ pub(crate) fn unsupported(number: u32) -> Error {
         _ => "is not supported",
     };
     Error::msg(format!("GGML's type {number}, {name}, {why}"))
-}
-
-impl GgmlDType {
-    pub(crate) fn check_imatrix(self) -> Result<()> {
-        if !matches!(
-            self,
-            Self::Q2K | Self::Q3K | Self::Q4K | Self::Q5K | Self::Q6K
-        ) {
-            bail!("there is no quantizer with an imatrix for {self:?}")
-        }
-        Ok(())
-    }
 }

@@ -9,6 +9,7 @@ pub mod autograd;
 #[cfg(feature = "rocm")]
 mod codebook_quants;
 mod composite;
+mod cpu_experts;
 mod cpu_precision;
 mod ggml_types;
 #[cfg(not(target_arch = "wasm32"))]

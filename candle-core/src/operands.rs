@@ -1,5 +1,6 @@
 //! Checks and conversions that make an op's operands mean the same to every backend.
 
+use crate::quantized::GgmlDType;
 use crate::scalar_operand::integer_range;
 use crate::{bail, DType, Result, Tensor};
 
@@ -80,4 +81,12 @@ impl Sliding {
         }
         Ok(())
     }
+}
+
+pub(crate) fn check_imatrix(dtype: GgmlDType) -> Result<()> {
+    use GgmlDType::*;
+    if !matches!(dtype, Q2K | Q3K | Q4K | Q5K | Q6K) {
+        bail!("there is no quantizer with an imatrix for {dtype:?}")
+    }
+    Ok(())
 }

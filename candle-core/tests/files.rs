@@ -123,6 +123,85 @@ fn a_vocabulary_is_split_as_its_file_says() -> Result<()> {
             .map_err(anyhow::Error::from_boxed)?;
         assert_eq!(encoding.get_ids(), ids, "{kind}");
     }
-    assert_error(tokenizer("tekken")?, "\"tekken\", which is not supported");
+    assert_error(tokenizer("bloom")?, "\"bloom\", which is not supported");
+    Ok(())
+}
+
+#[test]
+fn a_sentencepiece_vocabulary_merges_by_score() -> Result<()> {
+    let pieces = [
+        ("<unk>", 0., 2),
+        ("<s>", 0., 3),
+        ("<0xC3>", 0., 6),
+        ("<0xA9>", 0., 6),
+        ("▁", -9., 1),
+        ("a", -9., 1),
+        ("b", -9., 1),
+        ("▁a", -2., 1),
+        ("ab", -1., 1),
+    ];
+    let metadata = [
+        ("model", Value::String("llama".into())),
+        (
+            "tokens",
+            Value::Array(pieces.map(|piece| Value::String(piece.0.into())).into()),
+        ),
+        (
+            "scores",
+            Value::Array(pieces.map(|piece| Value::F32(piece.1)).into()),
+        ),
+        (
+            "token_type",
+            Value::Array(pieces.map(|piece| Value::I32(piece.2)).into()),
+        ),
+        ("bos_token_id", Value::U32(1)),
+    ];
+    let metadata = metadata.map(|(key, value)| (format!("tokenizer.ggml.{key}"), value));
+    let file = header(&Vec::from_iter(
+        metadata.iter().map(|(key, value)| (&**key, value)),
+    ))?;
+    let tokenizer = Tokenizer::from_gguf(&Content::read(&mut Cursor::new(file))?)?;
+    let encoding = tokenizer.encode("ab aé", true).unwrap();
+    assert_eq!(encoding.get_ids(), [1, 4, 8, 7, 2, 3]);
+    assert_eq!(tokenizer.decode(encoding.get_ids(), true).unwrap(), "ab aé");
+    Ok(())
+}
+
+/// A file whose one tensor is a block of 32 weights, of the type with this number.
+fn one_block(number: u32, block: &[u8]) -> Result<Cursor<Vec<u8>>> {
+    let ones = QTensor::quantize(&Tensor::new(&[1f32; 32], &Device::Cpu)?, GgmlDType::F32)?;
+    let mut file = Cursor::new(Vec::new());
+    gguf_file::write(&mut file, &[], &[("blk.0.w", &ones)])?;
+    let mut bytes = file.into_inner();
+    // After the header, the name, the rank and the size. The data starts at the next multiple of 32.
+    bytes[24 + 15 + 12..][..4].copy_from_slice(&number.to_le_bytes());
+    bytes[64..][..block.len()].copy_from_slice(block);
+    Ok(Cursor::new(bytes))
+}
+
+#[test]
+fn a_type_that_candle_lacks_is_named_with_its_tensor() -> Result<()> {
+    for (number, name) in [(16, "IQ2_XXS"), (999, "type 999")] {
+        for says in [name, "blk.0.w"] {
+            assert_error(Content::read(&mut one_block(number, &[])?), says);
+        }
+    }
+    Ok(())
+}
+
+#[cfg(feature = "rocm")]
+#[test]
+fn iq4_nl_and_mxfp4_load() -> Result<()> {
+    for (number, scale, codes, late) in [(20, &[0, 0x3c][..], 0x08, -127.), (39, &[127], 0xf2, -6.)]
+    {
+        let mut file = one_block(number, &[scale, &[codes; 16]].concat())?;
+        let header = Content::read(&mut file)?;
+        for device in [Device::Cpu, Device::new_rocm(0)?] {
+            let weights = header
+                .tensor(&mut file, "blk.0.w", &device)?
+                .dequantize(&device)?;
+            assert_eq!(weights.to_vec1::<f32>()?, [[1.; 16], [late; 16]].concat());
+        }
+    }
     Ok(())
 }

@@ -3,6 +3,7 @@
 include!(concat!(env!("OUT_DIR"), "/upstream/src/lib.rs"));
 
 mod adamw_state;
+mod cpu_experts;
 mod gradients;
 mod precision;
 #[cfg(feature = "rocm")]

@@ -27,9 +27,11 @@ pub fn apply(
 ) -> Result<Tensor> {
     #[cfg(feature = "rocm")]
     candle::rocm_backend::attention::check_devices(NAME, q, k, v)?;
-    let result = match q.device().is_rocm() || q.device().is_metal() {
-        true => fused()?,
-        false => settings(mask, causal, scale, softcapping).by_ops(operands)?,
+    let result = match q.device() {
+        candle::Device::Metal(_) => fused()?,
+        #[cfg(feature = "rocm")]
+        candle::Device::Rocm(_) => fused()?,
+        _ => settings(mask, causal, scale, softcapping).by_ops(operands)?,
     };
     Ok(with_gradient(
         NAME,

@@ -1,6 +1,8 @@
 //! Masks and sliding windows that several models share.
 
+use candle::autograd::without_gradient;
 use candle::{bail, DType, Device, Result, Tensor};
+use candle_nn::kv_cache::RawInterleavedKvCache;
 
 /// Far below any score, yet finite in `dtype` with a score added, so that a query that may see no
 /// key at all gets numbers and not NaN.
@@ -122,4 +124,12 @@ impl Window {
 #[cfg(not(feature = "flash-attn"))]
 pub(crate) fn without_flash() -> Result<Tensor> {
     bail!("use_flash_attn needs the feature flash-attn, or rocm-flash-attn")
+}
+
+/// The keys and values of a CPU's raw cache, as (position, head, key and value). No other cache
+/// holds the tokens that were decoded one by one. `k` and `v` are the last that were written.
+pub(crate) fn raw_cache(cache: &RawInterleavedKvCache, k: &Tensor, v: &Tensor) -> Result<Tensor> {
+    let (_, heads, _, head) = k.dims4()?;
+    let all = Tensor::from_slice(cache.data(), (cache.len(), heads, 2 * head), k.device())?;
+    Ok(without_gradient("RawInterleavedKvCache", all, &[k, v]))
 }

@@ -68,9 +68,15 @@ pub fn gpus() -> Result<Vec<GpuInfo>> {
 
 /// A discrete GPU before an integrated one, then the most memory, then the lowest ordinal.
 pub fn best_ordinal() -> Result<usize> {
+    ordinal_of_rank(0)
+}
+
+/// Of the GPU that so many others are better than. Past the last it is `rank`, which opens none.
+pub fn ordinal_of_rank(rank: usize) -> Result<usize> {
     let gpus = gpus()?;
-    let rank = |&ordinal: &usize| (gpus[ordinal].integrated, Reverse(gpus[ordinal].memory));
-    Ok((0..gpus.len()).min_by_key(rank).unwrap_or(0))
+    let mut ordinals = Vec::from_iter(0..gpus.len());
+    ordinals.sort_by_key(|&ordinal| (gpus[ordinal].integrated, Reverse(gpus[ordinal].memory)));
+    Ok(ordinals.get(rank).copied().unwrap_or(rank))
 }
 
 /// Whether the build compiled the kernels for this target, or for its family.

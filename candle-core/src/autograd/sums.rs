@@ -153,8 +153,9 @@ impl Sums {
         let sum = self.all.remove(&node.id()).unwrap_or_default();
         match sum.finish(node)? {
             // Only ROCm's ops take every layout.
-            Some(grad) if !grad.device().is_rocm() => grad.contiguous().map(Some),
-            grad => Ok(grad),
+            #[cfg(feature = "rocm")]
+            Some(grad) if grad.device().is_rocm() => Ok(Some(grad)),
+            grad => grad.map(|grad| grad.contiguous()).transpose(),
         }
     }
 

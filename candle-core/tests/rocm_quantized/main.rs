@@ -2,5 +2,6 @@
 
 mod experts;
 mod files;
+mod on_the_cpu;
 mod products;
 mod storage;

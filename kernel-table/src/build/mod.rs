@@ -34,6 +34,7 @@ pub fn run(root: &Path) -> Result<(), Box<dyn Error>> {
 
     let named = variable("CANDLE_ROCM_ARCH").unwrap_or_default();
     let targets = match Compiler::find(variable)? {
+        _ if named.trim().eq_ignore_ascii_case("none") => Vec::new(),
         Some(compiler) => targets::compile_each(&named, |target| {
             in_parallel(table::MODULES.iter().collect(), |(_, module)| {
                 compiler.compile(&source(module), target, &code(module, target))

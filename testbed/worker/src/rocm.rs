@@ -5,8 +5,9 @@ use candle_core::utils::rocm_is_available;
 use candle_core::{Device, Result};
 
 pub fn main() -> Result<()> {
-    let device = Device::rocm_if_available(0)?;
+    let device = Device::cuda_if_available(0)?;
     assert_eq!(device.is_rocm(), rocm_is_available());
+    assert_eq!(device.location(), Device::rocm_if_available(0)?.location());
     let (found, expected) = (logits(&device)?, logits(&Device::Cpu)?);
     assert!(expected.iter().any(|logit| logit.abs() > 0.1));
     assert_eq!(found.len(), expected.len());

@@ -51,8 +51,9 @@ pub fn table() -> Result<Table> {
         });
     }
     let name = |t: GgmlDType| format!("{t:?}").to_lowercase();
-    // Candle's CUDA backend keeps these two for activations.
-    let is_for_weights = |t: &GgmlDType| !matches!(t, GgmlDType::Q8_1 | GgmlDType::Q8K);
+    // Candle's CUDA backend keeps the first two for activations, and lacks the others.
+    use GgmlDType::{IQ4NL, IQ4XS, MXFP4, Q8K, Q8_1};
+    let is_for_weights = |t: &GgmlDType| !matches!(t, Q8_1 | Q8K | IQ4NL | IQ4XS | MXFP4);
     let blocks = TYPES.into_iter().filter(|t| t.block_size() > 1);
     Ok(Table {
         types: TYPES.map(name).into(),

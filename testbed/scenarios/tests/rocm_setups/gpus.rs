@@ -87,6 +87,12 @@ fn an_integrated_gpu_beside_a_card() {
             "",
             || {
                 assert_eq!(Device::best_rocm()?.as_rocm_device()?.arch(), "gfx1100");
+                for (rank, target) in [(0, "gfx1100"), (1, "gfx1036")] {
+                    let device = Device::cuda_if_available(rank)?;
+                    assert!(device.as_rocm_device()?.arch() == target && !device.is_cuda());
+                }
+                assert!(Device::cuda_if_available(2).is_err());
+                assert_error(Device::new_cuda(0), "call Device::new_rocm");
                 for ordinal in 0..2 {
                     let device = Device::new_rocm(ordinal)?;
                     let gpu = device.as_rocm_device()?;
