@@ -21,11 +21,11 @@ use std::process::ExitCode;
 #[derive(Parser)]
 #[command(version, about)]
 enum Command {
-    /// Stream greedy text from a Llama model on an AMD GPU
+    /// Chat with a language model on an AMD GPU, or have it answer one prompt
     Run(run::Options),
     /// Train a LoRA adapter for a Llama model on an AMD GPU
     Finetune(finetune::Options),
-    /// Quantize a Llama model into one GGUF file
+    /// Quantize a language model into one GGUF file
     Gguf(gguf::Options),
     /// Show ROCm's libraries and the GPUs, and the cure for each problem
     Doctor(doctor::Options),

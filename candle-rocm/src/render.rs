@@ -3,19 +3,13 @@
 
 use crate::child;
 use anyhow::{bail, Context, Result};
-use model_files::chat::{local_time, Chat, Rendered, Template};
+use model_files::chat::{Chat, Rendered, Template};
 use rustix::process::{getrlimit, setrlimit, Resource, Rlimit};
 use std::io::{self, Write};
 use std::process::Stdio;
 
 const MEBIBYTES: u64 = 256;
 const SECONDS: u64 = 5;
-
-/// As [`Template::render`].
-pub fn prompt(template: &Template, prompt: &str) -> Result<String> {
-    let text = chats(template, &[Chat::prompt(prompt)], local_time())?.pop();
-    text.context("it gave no text")?.map_err(anyhow::Error::msg)
-}
 
 /// As [`Template::render_all`].
 pub fn chats(template: &Template, chats: &[Chat], time: i64) -> Result<Vec<Rendered>> {

@@ -5,13 +5,16 @@ use crate::adapter::Adapter;
 use crate::llama::{shape_of, Deltas, KeysAndValues, Llama, Places};
 use anyhow::Result;
 use candle_core::{DType, Device, Tensor};
-use model_files::llama::{Decoder, Generator};
+use model_files::decoder::boxed;
+use model_files::generate::Generator;
 use model_files::source::Source;
 use std::path::Path;
+use std::rc::Rc;
 
+#[derive(Clone)]
 struct Adapted {
-    model: Llama,
-    deltas: Deltas,
+    model: Rc<Llama>,
+    deltas: Rc<Deltas>,
     places: Places,
     caches: Vec<KeysAndValues>,
 }
@@ -19,28 +22,25 @@ struct Adapted {
 /// [`Source::load`], with the adapter in `folder`.
 pub fn load(source: &Source, folder: &Path, dtype: DType, device: &Device) -> Result<Generator> {
     let adapter = Adapter::load(folder, &shape_of(source)?)?;
-    let model = Llama::load(source, dtype, device)?;
+    let model = Rc::new(Llama::load(source, dtype, device)?);
     let adapted = Adapted {
-        deltas: model.deltas(&adapter)?,
+        deltas: Rc::new(model.deltas(&adapter)?),
         places: model.places(1)?,
         caches: vec![None; model.shape.layers],
         model,
     };
     Ok(Generator::new(
-        adapted,
+        boxed(adapted, Adapted::decode),
         source.context()?,
         source.end_tokens()?,
         device,
     ))
 }
 
-impl Decoder for Adapted {
+impl Adapted {
     fn decode(&mut self, ids: &Tensor, position: usize) -> Result<Tensor> {
         let count = ids.elem_count();
         anyhow::ensure!(count > 0, "there are no tokens");
-        if position == 0 {
-            self.caches.fill(None);
-        }
         if position + count > self.places.count() {
             self.places = self.model.places(2 * (position + count))?;
         }

@@ -11,6 +11,7 @@ use crate::trainer::{Step, Trainer};
 use anyhow::{ensure, Context, Result};
 use candle_core::Device;
 use model_files::chat::local_time;
+use model_files::hub::Need;
 use model_files::source::{locate, Source};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -66,7 +67,7 @@ impl Job {
         let settings = &self.settings;
         settings.check()?;
         let (output, saved) = Output::open(&self.output)?;
-        let source = Source::open(&locate(&self.model)?)?;
+        let source = Source::open(&locate(&self.model, Need::Decoder)?)?;
         source.check_dtype(settings.dtype)?;
         let shape = shape_of(&source)?;
         let time = saved

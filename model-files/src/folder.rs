@@ -1,6 +1,7 @@
 //! A model's files, laid out as on huggingface.co.
 
 use crate::chat::{self, Template};
+use crate::settings::Settings;
 use anyhow::{bail, ensure, Context, Result};
 use candle_core::{DType, Device};
 use candle_nn::VarBuilder;
@@ -12,6 +13,7 @@ use std::{fs, io};
 use tokenizers::pre_tokenizers::metaspace::{Metaspace, PrependScheme};
 use tokenizers::{NormalizerWrapper, Tokenizer};
 
+const HEAD: &str = "lm_head.weight";
 pub(crate) const WEIGHTS: &str = "model.safetensors";
 pub(crate) const INDEX: &str = "model.safetensors.index.json";
 pub(crate) const OPTIONAL_FILES: [&str; 6] = [
@@ -63,16 +65,14 @@ impl ModelFolder {
         Ok(config)
     }
 
+    pub fn settings(&self) -> Result<Settings> {
+        Settings::new(self.config()?)
+    }
+
     pub fn llama_config(&self) -> Result<Config> {
-        let json = self.config()?;
-        let kind = json["model_type"].as_str().unwrap_or("llama");
-        ensure!(
-            kind == "llama",
-            "this program runs Llama models, not `{kind}`"
-        );
-        let config: LlamaConfig = serde_json::from_value(json)
-            .context("cannot run the Llama that config.json describes")?;
-        Ok(config.into_config(false))
+        let settings = self.settings()?;
+        settings.architecture.require_llama()?;
+        Ok(settings.parse::<LlamaConfig>()?.into_config(false))
     }
 
     /// Each of two files gives one id, a list, or none.
@@ -112,6 +112,13 @@ impl ModelFolder {
             );
             return Ok(None);
         };
+        let tokens = self.special_tokens()?;
+        Ok(Some(Template { source, tokens }))
+    }
+
+    /// The text of `bos_token`, `eos_token` and the like.
+    pub fn special_tokens(&self) -> Result<BTreeMap<String, String>> {
+        let config = self.json("tokenizer_config.json")?;
         // Older folders name their special tokens in a file of their own, which then has the last word.
         let map = self.json("special_tokens_map.json")?;
         let is_older = config["added_tokens_decoder"].is_null();
@@ -128,7 +135,7 @@ impl ModelFolder {
                     .map(|text| (name.clone(), text.to_owned())),
             );
         }
-        Ok(Some(Template { source, tokens }))
+        Ok(tokens)
     }
 
     pub fn tokenizer(&self) -> Result<Tokenizer> {
@@ -165,13 +172,8 @@ impl ModelFolder {
             .as_object()
             .with_context(|| format!("{INDEX} has no weight_map"))?;
         let names = shards.values().map(|name| {
-            let is_inside = |name: &&str| {
-                Path::new(name)
-                    .components()
-                    .all(|part| matches!(part, Component::Normal(_)))
-            };
             name.as_str()
-                .filter(is_inside)
+                .filter(|name| is_inside(name))
                 .map(str::to_owned)
                 .with_context(|| {
                     format!("{INDEX} names {name}, which is not in the model's folder")
@@ -191,9 +193,30 @@ impl ModelFolder {
             .with_context(|| format!("cannot read the weights in {}", self.0.display()))
     }
 
+    /// Under the names that a model of text alone has, even if this one sees images too.
+    pub fn decoder_weights(&self, dtype: DType, device: &Device) -> Result<VarBuilder<'static>> {
+        let weights = self.weights(dtype, device)?;
+        let has = |prefix: &&str| weights.contains_tensor(&format!("{prefix}embed_tokens.weight"));
+        let prefixes = ["language_model.model.", "model.language_model."];
+        let prefix = prefixes.into_iter().find(has).unwrap_or("model.");
+        // Candle's Mistral does not read this setting.
+        let is_tied =
+            self.config()?["tie_word_embeddings"] == true && !weights.contains_tensor(HEAD);
+        Ok(weights.rename_f(move |name| match name {
+            HEAD if is_tied => format!("{prefix}embed_tokens.weight"),
+            _ => name.replacen("model.", prefix, 1),
+        }))
+    }
+
     fn cannot_read(&self, file: &str) -> String {
         format!("cannot read {}", self.0.join(file).display())
     }
+}
+
+/// Whether a name that a stranger gave stays within the folder.
+pub(crate) fn is_inside(name: &str) -> bool {
+    let mut parts = Path::new(name).components();
+    parts.all(|part| matches!(part, Component::Normal(_)))
 }
 
 /// Of one template, or of a list of named ones.

@@ -1,17 +1,16 @@
-//! A Llama in GGUF, whole or split, with its tokenizer and chat template.
+//! A model in GGUF, whole or split, with its tokenizer and chat template.
 
+use crate::architecture::Architecture;
 use crate::chat::{self, Template};
 use crate::folder::ModelFolder;
 use anyhow::{ensure, Context, Result};
 use candle_core::quantized::gguf_file::{self, Content, Value};
 use candle_core::quantized::tokenizer::TokenizerFromGguf;
-use candle_core::Device;
-use candle_transformers::models::quantized_llama::{ModelWeights, MAX_SEQ_LEN};
+use candle_transformers::models::quantized_llama::MAX_SEQ_LEN;
 use std::path::{Path, PathBuf};
 use tokenizers::Tokenizer;
 
 pub(crate) const ARCHITECTURE: &str = "general.architecture";
-pub(crate) const CONTEXT: &str = "llama.context_length";
 pub(crate) const TOKENIZER_JSON: &str = "tokenizer.huggingface.json";
 pub(crate) const CHAT_TEMPLATE: &str = "tokenizer.chat_template";
 /// A template's variables, and the keys of their ids.
@@ -43,6 +42,7 @@ const END_SPELLINGS: [&str; 7] = [
 pub struct GgufFile {
     path: PathBuf,
     header: Content,
+    architecture: Architecture,
 }
 
 impl GgufFile {
@@ -50,32 +50,23 @@ impl GgufFile {
         let opened = gguf_file::open(path);
         let (header, _) =
             opened.with_context(|| format!("cannot read {} as a GGUF file", path.display()))?;
-        let file = Self {
+        let name = header.metadata.get(ARCHITECTURE).map(Value::to_string);
+        Ok(Self {
+            architecture: Architecture::of_gguf(name.transpose()?.map_or("llama", |name| name))?,
             header,
             path: path.to_owned(),
-        };
-        let kind = file.text(ARCHITECTURE).unwrap_or("llama");
-        ensure!(
-            kind == "llama",
-            "this program runs Llama models, not `{kind}`"
-        );
-        Ok(file)
+        })
+    }
+
+    pub fn architecture(&self) -> Architecture {
+        self.architecture
     }
 
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    pub fn weights(&self, device: &Device) -> Result<ModelWeights> {
-        let load = || {
-            let (header, mut reader) = gguf_file::open(&self.path)?;
-            ModelWeights::from_gguf(header, &mut reader, device)
-        };
-        load().with_context(|| format!("cannot load {}", self.path.display()))
-    }
-
-    /// Candle makes tokenizers of GGUF's own vocabularies only if they are byte-level, and split
-    /// in a way that it knows. For the others, a `tokenizer.json` beside the file serves.
+    /// Where Candle does not know the file's kind of vocabulary, a `tokenizer.json` beside it serves.
     pub fn tokenizer(&self) -> Result<Tokenizer> {
         let beside = ModelFolder(self.path.with_file_name(""));
         match self.text(TOKENIZER_JSON) {
@@ -125,7 +116,7 @@ impl GgufFile {
 
     /// The most tokens that the model takes.
     pub fn context(&self) -> usize {
-        let tokens = self.number(CONTEXT);
+        let tokens = self.number(&format!("{}.context_length", self.architecture.gguf_name()));
         tokens.map_or(MAX_SEQ_LEN, |tokens| tokens as usize)
     }
 

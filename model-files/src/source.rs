@@ -2,8 +2,10 @@
 
 use crate::chat::Template;
 use crate::folder::ModelFolder;
+use crate::generate::Generator;
 use crate::gguf::GgufFile;
-use crate::llama::Generator;
+use crate::hub::{Hub, Need};
+use crate::load;
 use anyhow::{ensure, Context, Result};
 use candle_core::{DType, Device};
 use std::path::{Path, PathBuf};
@@ -15,20 +17,27 @@ pub enum Source {
 }
 
 /// The path of a model that is one, or else of its download.
-pub fn locate(model: &Path) -> Result<PathBuf> {
+pub fn locate(model: &Path, need: Need) -> Result<PathBuf> {
     if model.exists() {
         return Ok(model.to_owned());
     }
     let name = model.to_string_lossy();
-    ensure!(!name.ends_with(".gguf"), "there is no file {name}");
-    crate::hub::download(&name)
+    ensure!(
+        !name.ends_with(".gguf") || name.contains(':'),
+        "there is no file {name}"
+    );
+    Hub::from_env()
+        .and_then(|hub| hub.download(&name, need))
         .with_context(|| format!("`{name}` is not a folder, and cannot be downloaded"))
 }
 
 impl Source {
     pub fn open(path: &Path) -> Result<Self> {
         if path.is_dir() {
-            return Ok(Self::Folder(ModelFolder(path.to_owned())));
+            let folder = ModelFolder(path.to_owned());
+            // An architecture that we lack explains any other fault, so it is found first.
+            folder.settings()?;
+            return Ok(Self::Folder(folder));
         }
         GgufFile::open(path).map(Self::Gguf)
     }
@@ -57,7 +66,7 @@ impl Source {
     /// The most tokens that the model takes.
     pub fn context(&self) -> Result<usize> {
         match self {
-            Self::Folder(folder) => Ok(folder.llama_config()?.max_position_embeddings),
+            Self::Folder(folder) => folder.settings()?.context(),
             Self::Gguf(file) => Ok(file.context()),
         }
     }
@@ -65,16 +74,23 @@ impl Source {
     pub fn check_dtype(&self, dtype: DType) -> Result<()> {
         ensure!(
             dtype == DType::F32 || matches!(self, Self::Folder(_)),
-            "Candle's quantized Llama computes in f32 only"
+            "Candle's quantized models compute in f32 only"
         );
         Ok(())
     }
 
     pub fn load(&self, dtype: DType, device: &Device) -> Result<Generator> {
         self.check_dtype(dtype)?;
-        match self {
-            Self::Folder(folder) => Generator::load(folder, dtype, device),
-            Self::Gguf(file) => Generator::load_gguf(file, device),
-        }
+        let model = match self {
+            Self::Folder(folder) => load::folder(folder, dtype, device)?,
+            Self::Gguf(file) => load::gguf(file, device)
+                .with_context(|| format!("cannot load {}", file.path().display()))?,
+        };
+        Ok(Generator::new(
+            model,
+            self.context()?,
+            self.end_tokens()?,
+            device,
+        ))
     }
 }

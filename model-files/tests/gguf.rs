@@ -13,6 +13,7 @@ use model_files::gguf::GgufFile;
 use model_files::source::Source;
 use serde_json::json;
 use std::fs::{self, File};
+use std::ops::ControlFlow::Continue;
 use std::path::Path;
 use tempfile::tempdir;
 
@@ -53,7 +54,7 @@ fn tokens(source: &Source, text: &str) -> Result<Vec<u32>> {
         &tokenizer,
         source.template(&tokenizer)?.as_ref(),
         text,
-        Template::render,
+        Template::render_all,
     )
 }
 
@@ -61,7 +62,7 @@ fn logits(path: &Path) -> Result<Tensor> {
     let source = Source::open(path)?;
     let prompt = tokens(&source, "b a b c")?;
     assert_eq!(prompt, [0, 3, 2, 3, 4, 1]);
-    source.load(DType::F32, &Device::Cpu)?.logits(&prompt, 0)
+    source.load(DType::F32, &Device::Cpu)?.read(&prompt)
 }
 
 fn assert_error<T>(outcome: Result<T>, says: &str) {
@@ -96,7 +97,8 @@ fn a_failed_conversion_leaves_the_folder_as_it_was() -> Result<()> {
             &scratch.path().join(name),
         )
     };
-    assert_error(to(GgmlDType::Q4K, "a.gguf"), "Q4K of model.embed_tokens");
+    fs::write(folder.0.join("model.safetensors"), "damaged")?;
+    assert_error(to(GgmlDType::Q4K, "a.gguf"), "cannot read the weights");
     assert_error(to(GgmlDType::Q4K, "no/a.gguf"), "cannot write");
     assert_error(to(GgmlDType::Q4_0, "config.json"), "exists already");
     assert_eq!(fs::read_dir(scratch.path())?.count(), 4);
@@ -119,7 +121,13 @@ fn a_file_stops_at_each_of_the_models_end_tokens() -> Result<()> {
     )?;
     assert_eq!(GgufFile::open(&file)?.end_tokens(), [1, 4, 3, 2, 0]);
     let mut generator = Source::open(&file)?.load(DType::F32, &Device::Cpu)?;
-    assert_eq!(generator.generate(&[2, 3], 9, |_| Ok(()))?.tokens.len(), 1);
+    assert_eq!(
+        generator
+            .generate(&vec![2, 3].into(), 9, |_| Ok(Continue(())))?
+            .tokens
+            .len(),
+        1
+    );
     Ok(())
 }
 
@@ -157,7 +165,7 @@ fn a_file_of_the_first_release_opens_whole() -> Result<()> {
 }
 
 #[test]
-fn a_file_that_is_not_a_llama_is_refused() -> Result<()> {
+fn a_file_of_another_architecture_is_refused() -> Result<()> {
     let scratch = tempdir()?;
     let path = scratch.path().join("model.gguf");
     fs::write(&path, "not a model")?;
@@ -165,7 +173,10 @@ fn a_file_that_is_not_a_llama_is_refused() -> Result<()> {
     let kind = Value::String("bert".into());
     let metadata = [("general.architecture", &kind)];
     gguf_file::write(&mut File::create(&path)?, &metadata, &[])?;
-    assert_error(Source::open(&path), "not `bert`");
+    assert_error(
+        Source::open(&path),
+        "`bert` is not supported; these are: llama, qwen2, qwen3, qwen3moe, gemma3, phi3",
+    );
     Ok(())
 }
 
@@ -184,8 +195,8 @@ fn other_converters_files_use_their_vocabulary_or_a_tokenizer_beside_them() -> R
         tokens(&Source::open(&path)?, " aa")
     };
     assert_eq!(of_kind("gpt2")?, [2, 1]);
-    assert_error(of_kind("llama"), "a tokenizer.json beside it");
+    assert_error(of_kind("t5"), "a tokenizer.json beside it");
     write_model(scratch.path())?;
-    assert_eq!(of_kind("llama")?, [4]);
+    assert_eq!(of_kind("t5")?, [4]);
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! Downloads from a hub of the test's own, which misbehaves on request.
 
 use anyhow::Result;
-use model_files::hub::Hub;
+use model_files::hub::{Hub, Need};
 use sha2::Digest;
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
@@ -14,7 +14,14 @@ use tempfile::{tempdir, TempDir};
 const CONFIG: &[u8] = b"{}\n";
 /// From `git hash-object`.
 const CONFIG_HASH: &str = "0967ef424bce6791893e9a57bb952f80fd536e93";
+const MAMBA: &[u8] = br#"{ "model_type": "mamba" }"#;
 const WEIGHTS: &[u8] = b"0123456789abcdefghijklmnopqrstuvwxyz";
+const QUANTIZED: [&str; 4] = [
+    "a #1-Q4_K_M.gguf",
+    "big/a-Q8_0-00001-of-00002.gguf",
+    "big/a-Q8_0-00002-of-00002.gguf",
+    "../outside-F16.gguf",
+];
 
 #[derive(Clone, Copy, Default)]
 enum Fault {
@@ -32,6 +39,8 @@ enum Fault {
 struct State {
     fault: Fault,
     requests: usize,
+    /// In a later commit.
+    uploaded: Vec<&'static str>,
     /// Where each request for the weights started.
     starts: Vec<usize>,
 }
@@ -51,9 +60,23 @@ fn serve(mut stream: TcpStream, state: &Mutex<State>) -> Result<()> {
     let mut start: usize = range.unwrap_or("0").parse()?;
     let mut state = state.lock().unwrap();
     state.requests += 1;
-    let (whole, hash, fault) = if lines[0].contains("/config.json") {
+    let names = QUANTIZED.iter().chain(&state.uploaded);
+    let names = Vec::from_iter(names.map(|name| serde_json::json!({ "rfilename": name })));
+    let commit = if state.uploaded.is_empty() { "c" } else { "d" }.repeat(40);
+    let listing = serde_json::json!({ "sha": commit, "siblings": names }).to_string();
+    let (whole, hash, fault) = if lines[0].contains("/api/models/owner/") {
+        (listing.as_bytes(), String::new(), Fault::None)
+    } else if lines[0].contains("/mamba/") && lines[0].contains("/config.json") {
+        (
+            MAMBA,
+            format!("{:x}", sha2::Sha256::digest(MAMBA)),
+            Fault::None,
+        )
+    } else if !lines[0].contains("/gguf/") && lines[0].contains("/config.json") {
         (CONFIG, CONFIG_HASH.into(), Fault::None)
-    } else if lines[0].contains("/model.safetensors ") {
+    } else if (lines[0].contains("/model.safetensors ") && !lines[0].contains("/configured/"))
+        || lines[0].contains(".gguf HTTP")
+    {
         (
             WEIGHTS,
             format!("{:x}", sha2::Sha256::digest(WEIGHTS)),
@@ -129,7 +152,10 @@ impl Setup {
             fault,
             ..State::default()
         };
-        let path = self.hub.download("owner/name")?.join("model.safetensors");
+        let path = self
+            .hub
+            .download("owner/name", Need::Any)?
+            .join("model.safetensors");
         assert_eq!(fs::read(&path)?, WEIGHTS);
         Ok(path)
     }
@@ -193,9 +219,64 @@ fn offline_only_the_cache_serves() -> Result<()> {
     assert_eq!(setup.state.lock().unwrap().requests, 0);
     assert!(setup
         .hub
-        .download("../name")
+        .download("../name", Need::Any)
         .unwrap_err()
         .to_string()
         .contains("OWNER/NAME"));
+    Ok(())
+}
+
+#[test]
+fn a_tag_names_a_gguf_file_which_then_needs_no_network() -> Result<()> {
+    let mut setup = Setup::new()?;
+    let missing = format!(
+        "{:#}",
+        setup.hub.download("owner/gguf:F16", Need::Any).unwrap_err()
+    );
+    assert!(missing.contains("no GGUF file has the tag F16") && missing.contains(QUANTIZED[0]));
+    for offline in [false, true] {
+        setup.hub.offline = offline;
+        for name in [
+            "owner/gguf:Q4_K_M",
+            "hf.co/owner/gguf:q4_k_m",
+            "owner/gguf",
+            "owner/configured",
+        ] {
+            let file = setup.hub.download(name, Need::Any)?;
+            assert!(file.ends_with(QUANTIZED[0]) && fs::read(file)? == WEIGHTS);
+        }
+        let first = setup.hub.download("owner/gguf:Q8_0", Need::Any)?;
+        assert!(first.ends_with(QUANTIZED[1]));
+        assert!(first.with_file_name("a-Q8_0-00002-of-00002.gguf").exists());
+    }
+    Ok(())
+}
+
+#[test]
+fn a_tag_is_held_to_all_the_files_that_the_model_has_now() -> Result<()> {
+    let setup = Setup::new()?;
+    setup.hub.download("owner/gguf", Need::Decoder)?;
+    setup.state.lock().unwrap().uploaded = vec!["a-Q2_K.gguf", "a-UD-Q2_K.gguf"];
+    setup.hub.download("owner/gguf:UD-Q2_K", Need::Decoder)?;
+    let error = setup
+        .hub
+        .download("owner/gguf:Q2_K", Need::Decoder)
+        .unwrap_err();
+    assert!(error.to_string().contains("fits several files"), "{error}");
+    Ok(())
+}
+
+#[test]
+fn a_model_that_cannot_serve_is_refused_before_its_weights() -> Result<()> {
+    let setup = Setup::new()?;
+    for (name, says) in [
+        ("owner/mamba", "`mamba` is not supported"),
+        ("owner/gguf:Q8_0", "a tag names a GGUF file"),
+        ("owner/configured", "no weights in the safetensors format"),
+    ] {
+        let error = setup.hub.download(name, Need::DecoderFolder).unwrap_err();
+        assert!(error.to_string().contains(says), "{error}");
+    }
+    assert!(setup.state.lock().unwrap().starts.is_empty());
     Ok(())
 }

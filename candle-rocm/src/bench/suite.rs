@@ -159,7 +159,7 @@ fn quantized(shrink: usize) -> Vec<Case> {
     ] {
         let depth = size(4096).next_multiple_of(weights.block_size());
         let row_counts: &[usize] = match weights {
-            Q4_0 | Q4K => &[1, 4, 8, 32, 512],
+            Q4_0 | Q4K | IQ4NL | IQ4XS | MXFP4 => &[1, 4, 8, 32, 512],
             _ => &[1, 512],
         };
         cases.extend(row_counts.iter().map(|&rows| {

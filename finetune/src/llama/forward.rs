@@ -21,6 +21,7 @@ pub struct Deltas(BTreeMap<(usize, Projection), Pair>);
 pub type KeysAndValues = Option<(Tensor, Tensor)>;
 
 /// RoPE's tables for the positions of each text in a batch.
+#[derive(Clone)]
 pub struct Places {
     cos: Tensor,
     sin: Tensor,

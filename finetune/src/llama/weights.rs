@@ -48,7 +48,10 @@ pub(super) struct Layer {
 pub fn shape_of(source: &Source) -> Result<Shape> {
     match source {
         Source::Folder(folder) => folder_shape(&folder.llama_config()?),
-        Source::Gguf(file) => gguf_shape(&gguf_file::open(file.path())?.0),
+        Source::Gguf(file) => {
+            file.architecture().require_llama()?;
+            gguf_shape(&gguf_file::open(file.path())?.0)
+        }
     }
 }
 

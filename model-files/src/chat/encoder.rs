@@ -6,12 +6,12 @@
 use super::json::MARKS;
 use super::template::Template;
 use anyhow::{Context, Result};
-use tokenizers::{Encoding, Model, OffsetType, PreTokenizer, Tokenizer};
+use tokenizers::{AddedToken, Encoding, Model, OffsetType, PreTokenizer, Tokenizer};
 
 pub struct Encoder<'a> {
     tokenizer: &'a Tokenizer,
     source: &'a str,
-    controls: Vec<String>,
+    controls: Vec<AddedToken>,
 }
 
 impl<'a> Encoder<'a> {
@@ -26,7 +26,7 @@ impl<'a> Encoder<'a> {
         Self {
             tokenizer,
             source,
-            controls: controls.map(|token| token.content).collect(),
+            controls: controls.collect(),
         }
     }
 
@@ -39,14 +39,16 @@ impl<'a> Encoder<'a> {
     }
 
     pub fn escape(&self, text: &str, mark: char) -> String {
-        let mut text = text.to_owned();
-        for control in &self.controls {
-            if text.contains(control) {
-                let broken: String = control.chars().flat_map(|c| [c, mark]).collect();
-                text = text.replace(control, &broken);
-            }
-        }
-        text
+        broken_up(text, mark, self.controls.iter())
+    }
+
+    /// A model's own answer keeps its tags, such as `<think>`. Special tokens never became text.
+    pub fn escape_answer(&self, text: &str, mark: char) -> String {
+        broken_up(
+            text,
+            mark,
+            self.controls.iter().filter(|token| token.special),
+        )
     }
 
     /// The offsets count the bytes of `text`, marks included.
@@ -68,4 +70,15 @@ impl<'a> Encoder<'a> {
         };
         encode().map_err(anyhow::Error::from_boxed)
     }
+}
+
+fn broken_up<'a>(text: &str, mark: char, controls: impl Iterator<Item = &'a AddedToken>) -> String {
+    let mut text = text.to_owned();
+    for control in controls.map(|token| &token.content) {
+        if text.contains(control) {
+            let broken: String = control.chars().flat_map(|c| [c, mark]).collect();
+            text = text.replace(control, &broken);
+        }
+    }
+    text
 }

@@ -1,31 +1,32 @@
 //! Turns what the user typed into the tokens that the model expects.
 
+mod conversation;
 mod encoder;
 mod json;
 mod template;
 
+pub use conversation::{Conversation, Render};
 pub use encoder::Encoder;
 pub use template::{local_time, Chat, Message, Rendered, Template};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use tokenizers::Tokenizer;
 
 /// The prompt as a user's turn if the model has a chat template, else as text to continue.
-/// `render` is [`Template::render`], or that in another process.
 pub fn prompt_tokens(
     tokenizer: &Tokenizer,
     template: Option<&Template>,
     prompt: &str,
-    render: impl FnOnce(&Template, &str) -> Result<String>,
+    render: Render,
 ) -> Result<Vec<u32>> {
-    let encoder = Encoder::new(tokenizer, template);
-    let mark = encoder.mark(&[prompt])?;
-    let mut text = encoder.escape(prompt, mark);
     if let Some(template) = template {
-        text = render(template, &text).context("cannot apply the model's chat template")?;
+        return Ok(Conversation::new(tokenizer, template, None, render)
+            .prompt(prompt)?
+            .tokens);
     }
-    // A template writes the first token itself.
-    let encoding = encoder.encode(&text, mark, template.is_none())?;
+    let encoder = Encoder::new(tokenizer, None);
+    let mark = encoder.mark(&[prompt])?;
+    let encoding = encoder.encode(&encoder.escape(prompt, mark), mark, true)?;
     Ok(encoding.get_ids().to_vec())
 }
 

@@ -43,14 +43,6 @@ pub struct Chat {
 }
 
 impl Chat {
-    /// One turn of the user's, and the start of the answer.
-    pub fn prompt(text: &str) -> Self {
-        Self {
-            messages: vec![Message::new("user", text)],
-            add_generation_prompt: true,
-        }
-    }
-
     pub fn bytes(&self) -> usize {
         self.messages.iter().map(|one| one.content.len()).sum()
     }
@@ -66,11 +58,6 @@ pub fn local_time() -> i64 {
 }
 
 impl Template {
-    pub fn render(&self, prompt: &str) -> Result<String> {
-        let mut texts = self.render_all(&[Chat::prompt(prompt)], local_time())?;
-        texts.remove(0).map_err(anyhow::Error::msg)
-    }
-
     /// `time` is a [`local_time`]. Steps and output are limited, but memory is not: a few steps
     /// can double a string many times.
     pub fn render_all(&self, chats: &[Chat], time: i64) -> Result<Vec<Rendered>> {

@@ -8,6 +8,7 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{symlink, MetadataExt};
 use std::path::{Path, PathBuf};
+use walkdir::WalkDir;
 
 pub struct Cache {
     folder: PathBuf,
@@ -36,6 +37,25 @@ impl Cache {
 
     pub fn snapshot(&self, commit: &str) -> PathBuf {
         self.folder.join("snapshots").join(commit)
+    }
+
+    /// The names of the files that it holds of this commit.
+    pub fn files(&self, commit: &str) -> Vec<String> {
+        let root = self.snapshot(commit);
+        let entries = WalkDir::new(&root).into_iter().flatten();
+        let name = |path: &Path| Some(path.strip_prefix(&root).ok()?.to_str()?.to_owned());
+        entries.filter_map(|entry| name(entry.path())).collect()
+    }
+
+    /// The names of all the files of this commit, if the hub has given them before.
+    pub fn listing(&self, commit: &str) -> Option<Vec<String>> {
+        serde_json::from_slice(&fs::read(self.listing_note(commit)).ok()?).ok()
+    }
+
+    pub fn note_listing(&self, commit: &str, files: &[String]) {
+        // Without the note, the next run asks again.
+        let text = serde_json::Value::from(files).to_string();
+        let _ = create(&self.listing_note(commit), |path| fs::write(path, text));
     }
 
     /// Whether the model has the file, if the cache can tell.
@@ -138,6 +158,10 @@ impl Cache {
 
     fn blob(&self, hash: &str) -> PathBuf {
         self.folder.join("blobs").join(hash)
+    }
+
+    fn listing_note(&self, commit: &str) -> PathBuf {
+        self.folder.join(".listings").join(commit)
     }
 
     fn absence(&self, commit: &str, file: &str) -> PathBuf {

@@ -4,6 +4,7 @@ use super::cache::is_hash;
 use super::settings::Hub;
 use anyhow::{anyhow, bail, ensure, Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use percent_encoding::{utf8_percent_encode, AsciiSet, NON_ALPHANUMERIC};
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::sync::{mpsc, Arc};
@@ -17,6 +18,11 @@ use ureq::{Agent, Body, RequestBuilder};
 /// Of connections in a row that bring nothing.
 const TRIES: usize = 3;
 const REDIRECTS: usize = 5;
+static NOT_IN_PATHS: AsciiSet = NON_ALPHANUMERIC
+    .remove(b'/')
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_');
 
 pub struct Server {
     agent: Agent,
@@ -25,6 +31,11 @@ pub struct Server {
     token: Option<String>,
     offline: bool,
     patience: Duration,
+}
+
+pub struct Listing {
+    pub commit: String,
+    pub files: Vec<String>,
 }
 
 pub struct Remote {
@@ -73,21 +84,61 @@ impl Server {
         }
     }
 
+    fn require_network(&self) -> Result<()> {
+        let why = "the cache has no whole copy of it, and HF_HUB_OFFLINE is set";
+        ensure!(!self.offline, Unreachable(why.into()));
+        Ok(())
+    }
+
+    fn no_answer(&self, error: ureq::Error) -> Unreachable {
+        Unreachable(format!("no answer from {}: {error}", self.endpoint))
+    }
+
+    pub fn list(&self, revision: &str) -> Result<Listing> {
+        self.require_network()?;
+        let url = format!(
+            "{}/api/models/{}/revision/{revision}",
+            self.endpoint, self.model
+        );
+        let request = self.authorized(self.agent.get(&url)).config();
+        let request = request.timeout_global(Some(self.patience)).build();
+        let response = request.call().map_err(|error| self.no_answer(error))?;
+        ensure!(
+            response.status() != StatusCode::NOT_FOUND,
+            "the model does not exist"
+        );
+        check_status(&response)?;
+        let body = response
+            .into_body()
+            .read_to_vec()
+            .map_err(|error| self.no_answer(error))?;
+        let facts: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
+        let commit = facts["sha"].as_str().filter(|commit| is_hash(commit));
+        let Some((commit, files)) = commit.zip(facts["siblings"].as_array()) else {
+            bail!(
+                "{} does not answer as the hub does, with a commit and its files",
+                self.endpoint
+            )
+        };
+        let names = files.iter().filter_map(|file| file["rfilename"].as_str());
+        Ok(Listing {
+            commit: commit.to_owned(),
+            files: names.map(str::to_owned).collect(),
+        })
+    }
+
     /// `None` if the model has no such file.
     pub fn describe(&self, revision: &str, file: &str) -> Result<Option<Remote>> {
-        if self.offline {
-            bail!(Unreachable(
-                "the cache has no whole copy of it, and HF_HUB_OFFLINE is set".into()
-            ));
-        }
-        let mut url = format!("{}/{}/resolve/{revision}/{file}", self.endpoint, self.model);
+        self.require_network()?;
+        let path = utf8_percent_encode(file, &NOT_IN_PATHS);
+        let mut url = format!("{}/{}/resolve/{revision}/{path}", self.endpoint, self.model);
         for _ in 0..REDIRECTS {
             let request = self.authorized(self.agent.head(&url)).config();
             let request = request.max_redirects(0).timeout_global(Some(self.patience));
-            let response = request.build().call();
-            let response = response.map_err(|error| {
-                Unreachable(format!("no answer from {}: {error}", self.endpoint))
-            })?;
+            let response = request
+                .build()
+                .call()
+                .map_err(|error| self.no_answer(error))?;
             if response.status() == StatusCode::NOT_FOUND {
                 return Ok(None);
             }

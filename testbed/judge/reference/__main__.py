@@ -10,7 +10,7 @@ from case import CASES
 
 FAMILIES = (
     "decoders ggufs encoders seq2seq vision audio multimodal diffusion real ops prompts"
-    " adapters"
+    " adapters codebooks"
 )
 
 

@@ -55,11 +55,6 @@ impl Case {
         Ok(cases)
     }
 
-    /// Candle's CPU has no kernel for its experts.
-    pub fn needs_gpu(&self) -> bool {
-        self.facts.module == "quantized_qwen3_moe"
-    }
-
     /// Whether its model has a flash path that must honour a window or a soft cap.
     pub fn has_flash_path(&self) -> bool {
         let modules = [

@@ -14,7 +14,7 @@ pub mod ops;
 pub mod page;
 pub mod published;
 mod seeded;
-mod stored;
+pub mod stored;
 mod trial;
 mod verdict;
 

@@ -93,7 +93,6 @@ fn run(options: &Run) -> Result<()> {
     cases.retain(|case| {
         let is_named = options.names.iter().any(|name| case.name.starts_with(name));
         (is_named || options.names.is_empty())
-            && !(options.cpu && case.needs_gpu())
             && !(options.quick && case.facts.hub.is_some())
             && (!options.flash || case.has_flash_path())
     });

@@ -61,10 +61,7 @@ fn assert_adapters_agree(device: &Device) -> Result<()> {
             let mut generator = generate::load(source, adapter.path(), DType::F32, device)?;
             let mut position = 0;
             for (end, expected) in (tokens.len() - 2..).zip(&saved.logits) {
-                let error = error(
-                    &generator.logits(&tokens[position..end], position)?,
-                    expected,
-                )?;
+                let error = error(&generator.read(&tokens[position..end])?, expected)?;
                 assert!(error < BOUND, "{name}: {error}");
                 position = end;
             }

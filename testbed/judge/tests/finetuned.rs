@@ -112,9 +112,9 @@ fn assert_command_learns(model: &Path, options: &str, share: f32, device: &Devic
     let expected: Vec<f32> =
         serde_json::from_str(&stdout(&mut python)?).context("PEFT's logits")?;
     let mut adapted = generate::load(&source, adapter.path(), DType::F32, device)?;
-    let with = error(&adapted.logits(tokens, 0)?, &expected)?;
+    let with = error(&adapted.read(tokens)?, &expected)?;
     let without = error(
-        &source.load(DType::F32, &Device::Cpu)?.logits(tokens, 0)?,
+        &source.load(DType::F32, &Device::Cpu)?.read(tokens)?,
         &expected,
     )?;
     println!(

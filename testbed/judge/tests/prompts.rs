@@ -57,7 +57,7 @@ fn tokens(folder: &TempDir, prompt: &str) -> Result<Vec<u32>> {
         &folder.tokenizer()?,
         folder.template()?.as_ref(),
         prompt,
-        Template::render,
+        Template::render_all,
     )
 }
 

@@ -8,8 +8,9 @@ use candle_core::{DType, Device, Tensor};
 use judge::published::{given, smollm2, SMOLLM2};
 use model_files::chat::{prompt_tokens, Template};
 use model_files::convert::convert;
+use model_files::generate::Generator;
 use model_files::gguf::GgufFile;
-use model_files::llama::Generator;
+use model_files::source::Source;
 use serde::Deserialize;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -57,7 +58,7 @@ fn vocabularies_in_llama_cpps_layout_give_the_models_own_tokens() -> Result<()> 
         let tokenizer = file.tokenizer()?;
         let template = file.template(&tokenizer)?;
         for (text, expected) in texts {
-            let found = prompt_tokens(&tokenizer, template.as_ref(), &text, Template::render)?;
+            let found = prompt_tokens(&tokenizer, template.as_ref(), &text, Template::render_all)?;
             assert_eq!(found, expected, "{kind}: {text:?}");
         }
     }
@@ -71,9 +72,9 @@ const TEXT: &str =
 /// After a prompt, which takes tiles, and then after each further token of the text.
 fn logits_over(tokens: &[u32], mut generator: Generator) -> Result<Tensor> {
     const PROMPT: usize = 24;
-    let mut steps = vec![generator.logits(&tokens[..PROMPT], 0)?];
-    for position in PROMPT..tokens.len() {
-        steps.push(generator.logits(&tokens[position..=position], position)?);
+    let mut steps = vec![generator.read(&tokens[..PROMPT])?];
+    for &token in &tokens[PROMPT..] {
+        steps.push(generator.read(&[token])?);
     }
     Ok(Tensor::stack(&steps, 0)?.to_device(&Device::Cpu)?)
 }
@@ -87,15 +88,18 @@ fn quantized_smollm2_is_as_near_to_f32_as_on_the_cpu() -> Result<()> {
     let (folder, scratch) = (smollm2()?, tempdir()?);
     let tokens = folder.tokenizer()?.encode(TEXT, false);
     let tokens = tokens.map_err(|error| anyhow!(error))?.get_ids().to_vec();
-    let exact = logits_over(&tokens, Generator::load(&folder, DType::F32, &Device::Cpu)?)?;
+    let exact = logits_over(
+        &tokens,
+        Source::Folder(folder).load(DType::F32, &Device::Cpu)?,
+    )?;
     let size = root_mean_square(&exact)?;
     // With a wrong file both would be far off, and so alike. These shares of the logits rule that out.
     for (dtype, share) in [(GgmlDType::Q8_0, 0.1), (GgmlDType::Q4_0, 0.5)] {
         let path = scratch.path().join(format!("{dtype:?}.gguf"));
         convert(smollm2, dtype, &path)?;
-        let file = GgufFile::open(&path)?;
+        let file = Source::open(&path)?;
         let distance = |device: &Device| {
-            let logits = logits_over(&tokens, Generator::load_gguf(&file, device)?)?;
+            let logits = logits_over(&tokens, file.load(DType::F32, device)?)?;
             root_mean_square(&(logits - &exact)?)
         };
         let (rocm, cpu) = (distance(&Device::new_rocm(0)?)?, distance(&Device::Cpu)?);

@@ -36,27 +36,59 @@ fn ops_on_the_cpu() -> Result<()> {
 fn models_on_the_cpu_in_f32() -> Result<()> {
     // A model with no reference would be compared with itself.
     assert_models_agree(&Device::Cpu, DType::F32, |case| {
-        !case.needs_gpu() && case.facts.reference.is_some()
+        case.facts.reference.is_some()
     })
 }
 
 #[test]
 fn models_on_the_cpu_in_f16() -> Result<()> {
-    assert_models_agree(&Device::Cpu, DType::F16, |case| !case.needs_gpu())
+    assert_models_agree(&Device::Cpu, DType::F16, |_| true)
 }
 
 #[test]
 fn models_on_the_cpu_in_bf16() -> Result<()> {
-    assert_models_agree(&Device::Cpu, DType::BF16, |case| !case.needs_gpu())
+    assert_models_agree(&Device::Cpu, DType::BF16, |_| true)
 }
 
 #[cfg(feature = "rocm")]
 mod rocm {
     use super::*;
+    use candle_core::quantized::GgmlDType::{IQ4NL, IQ4XS, MXFP4};
+    use candle_core::quantized::{gguf_file, QTensor};
+    use candle_core::Tensor;
 
     #[test]
     fn ops() -> Result<()> {
         assert_ops_agree(&Device::new_rocm(0)?)
+    }
+
+    #[test]
+    fn codebook_formats_have_the_values_of_the_gguf_package() -> Result<()> {
+        let cpu = Device::Cpu;
+        let (file, mut reader) = gguf_file::open(judge::stored::path("codebooks.gguf"))?;
+        let mut read = |name: &str, device| file.tensor(&mut reader, name, device);
+        let bits = |x: Tensor| -> Result<Vec<u32>> {
+            Ok(x.flatten_all()?
+                .to_vec1()?
+                .into_iter()
+                .map(f32::to_bits)
+                .collect())
+        };
+        let gpu = Device::new_rocm(0)?;
+        for (name, dtype) in [("IQ4_NL", IQ4NL), ("IQ4_XS", IQ4XS), ("MXFP4", MXFP4)] {
+            let expected = bits(read(&format!("{name}.values"), &cpu)?.dequantize(&cpu)?)?;
+            for device in [&cpu, &gpu] {
+                let blocks = read(name, device)?;
+                assert_eq!(blocks.dtype(), dtype);
+                assert!(
+                    bits(blocks.dequantize(device)?)? == expected,
+                    "{name} on {device:?}"
+                );
+            }
+        }
+        let floats = read("floats", &cpu)?.dequantize(&cpu)?;
+        assert!(QTensor::quantize(&floats, MXFP4)?.data()? == read("floats.MXFP4", &cpu)?.data()?);
+        Ok(())
     }
 
     /// `make test-models` counts those of every decoder.
