@@ -25,6 +25,13 @@ pub fn prepare() -> Result<()> {
     tree.write(&root)
 }
 
+/// Does [`prepare`], then `script`, which does the work of upstream's build script in another way.
+/// It is given upstream's folder.
+pub fn prepare_and_stand_in(script: fn(&Path) -> Result<()>) -> Result<()> {
+    prepare()?;
+    script(&upstream_folder()?)
+}
+
 /// Writes the published `build.rs` of the crate `name` to `OUT_DIR/upstream`.
 ///
 /// A build script cannot `include!` what it has yet to unpack, so a build dependency does it.
@@ -82,7 +89,7 @@ pub(crate) fn make_includable(tree: &mut Tree) -> Result<()> {
             docs.push('\n');
         } else if line.starts_with("mod ") || line.starts_with("pub mod ") {
             code += &format!("{SILENCE} {line}");
-        } else {
+        } else if !line.starts_with("#![allow(clippy::") {
             code += line;
         }
         code.push('\n');

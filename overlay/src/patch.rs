@@ -26,7 +26,7 @@ pub fn apply(published: &Tree, patches: &Tree) -> Result<Tree> {
 
 /// Goes by line numbers alone. `diffy::apply` searches nearby, and with no context to guide it
 /// may delete the wrong one of two equal lines.
-fn apply_one(old: &str, patch: &str) -> Result<String> {
+pub fn apply_one(old: &str, patch: &str) -> Result<String> {
     let patch = Patch::from_str(patch)?;
     ensure!(!patch.hunks().is_empty(), "it has no hunk");
     let lines: Vec<&str> = old.split_inclusive('\n').collect();
@@ -84,7 +84,7 @@ pub fn diff(published: &Tree, edited: &Tree) -> Result<Tree> {
     Ok(patches)
 }
 
-fn diff_one(path: &str, old: &str, new: &str) -> String {
+pub fn diff_one(path: &str, old: &str, new: &str) -> String {
     let mut options = DiffOptions::new();
     options
         .set_context_len(0)

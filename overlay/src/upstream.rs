@@ -17,7 +17,7 @@ pub struct Upstream<'a> {
     pub sha256: &'a str,
 }
 
-pub const CRATES: [Upstream; 6] = [
+pub const CRATES: [Upstream; 8] = [
     Upstream {
         name: "candle-core",
         sha256: "d11c8be87cfbaef9ebb62fb3f850d1fc8e00cc1d11d393fdbe55a4d5c2cdb325",
@@ -41,6 +41,14 @@ pub const CRATES: [Upstream; 6] = [
     Upstream {
         name: "candle-examples",
         sha256: "770f56f5278983b99d6e5ad6354dc9b1834a9406fc2bc4755a6a69081ac8c165",
+    },
+    Upstream {
+        name: "candle-onnx",
+        sha256: "a12c905eb1eca7b691eda5c4e1e4e318f91c877d5f1a39509603bdd2435e795d",
+    },
+    Upstream {
+        name: "candle-pyo3",
+        sha256: "6651fc7dac04d0f7b777c6d10654392047e350f76747b9347e488be9b685d85b",
     },
 ];
 

@@ -1,0 +1,3 @@
+fn main() -> anyhow::Result<()> {
+    candle_overlay::build::prepare()
+}
