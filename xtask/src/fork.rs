@@ -4,20 +4,23 @@ mod base;
 mod build_script;
 pub mod cargo_toml;
 mod crate_root;
+mod fixes;
 pub mod git;
 mod macros;
 mod manifest;
 mod ordinary;
 mod series;
+mod without_backend;
 
-use crate::paths::checkout;
+use crate::paths::{checkout, target_folder};
 use anyhow::{ensure, Context, Result};
 use base::Published;
 use candle_overlay::VERSION;
 use cargo_toml::MANIFEST;
 use git::{Commit, Repository};
+use std::collections::BTreeSet;
+use std::fs;
 use std::path::{self, Path, PathBuf};
-use std::{env, fs};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -64,8 +67,7 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 pub fn dist() -> Result<()> {
-    let target = env::var_os("CARGO_TARGET_DIR").map(PathBuf::from);
-    let folder = path::absolute(target.unwrap_or(checkout().join("target")))?.join("dist");
+    let folder = target_folder()?.join("dist");
     fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
     let scratch = tempfile::tempdir_in(&folder)?;
     let name = format!("candle-rocm-{VERSION}");
@@ -140,7 +142,8 @@ fn add_branch(clone: &Repository, branch: &str, base: Option<&str>) -> Result<St
     let commits = series::commits(checkout(), &published, &String::from_utf8(root)?)?;
     let release = published.layout()?;
     let written = commits.iter().flat_map(|commit| commit.files.paths());
-    let differing: Vec<&str> = written
+    let differing: Vec<&str> = BTreeSet::from_iter(written)
+        .into_iter()
         .filter(|path| *path != MANIFEST && clone.file(&base, path).as_deref() != release.get(path))
         .collect();
     ensure!(

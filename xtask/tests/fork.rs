@@ -137,6 +137,50 @@ fn the_first_commit_is_the_published_crates_and_cargo_accepts_each_later_one() {
 }
 
 #[test]
+fn the_fixes_come_first_and_hold_nothing_of_the_backend() {
+    let fork = fork();
+    let log = git(fork.path(), &["log", "--reverse", "--format=%h %s"]);
+    let later = Vec::from_iter(log.lines().skip(1).filter_map(|line| line.split_once(' ')));
+    let fixes = later
+        .iter()
+        .take_while(|(_, subject)| subject.contains(": "))
+        .count();
+    assert!(
+        fixes > 50
+            && later[fixes..]
+                .iter()
+                .all(|(_, subject)| !subject.contains(": "))
+    );
+    let patches = git(
+        fork.path(),
+        &["log", "--patch", "--format=", later[fixes - 1].0],
+    );
+    let hooks = ["feature = \"rocm\"", "is_rocm", "::Rocm"];
+    let hook = patches
+        .lines()
+        .find(|line| hooks.iter().any(|hook| line.contains(hook)));
+    assert_eq!(hook, None);
+
+    let path = "candle-transformers/src/models/vgg.rs";
+    let changed = git(
+        fork.path(),
+        &[
+            "log",
+            "-1",
+            "--name-only",
+            "--full-diff",
+            "--format=%s",
+            "--",
+            path,
+        ],
+    );
+    assert_eq!(
+        changed,
+        format!("candle-transformers: Take no ReLU of VGG's logits\n\n{path}\n")
+    );
+}
+
+#[test]
 fn the_fork_has_our_sources_and_hooks_and_nothing_of_the_overlay() {
     let fork = fork();
     let files = git(fork.path(), &["ls-files"]);

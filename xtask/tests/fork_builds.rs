@@ -92,20 +92,61 @@ fn offline_cargo(folder: &Path) -> Command {
     simulated_cargo(folder, &[home])
 }
 
+/// Installs the command from `source`, and has it generate text. Returns what `doctor` prints.
+fn install_and_run(folder: &Path, source: &[&str]) -> String {
+    let mut cargo = simulated_cargo(folder, &[]);
+    succeeds(cargo.args(["install", "--debug", "--root=."]).args(source));
+    let installed = |arguments: &[&str]| {
+        let simulated = ["sim", "--no-checks", "--", "bin/candle-rocm"];
+        succeeds(xtask(folder).args(simulated).args(arguments))
+    };
+    let prompt = "--prompt=What is the capital of France?";
+    let text = installed(&[
+        "run",
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        prompt,
+        "--tokens=6",
+    ]);
+    assert_eq!(text, "The capital of France is Paris\n");
+    installed(&["doctor"])
+}
+
 #[test]
 fn the_command_installs_from_a_git_url() {
-    let folder = tempdir().unwrap();
     let url = format!("file://{}", checkout().display());
-    let mut cargo = simulated_cargo(folder.path(), &[]);
-    succeeds(cargo.args([
-        "install",
-        "--debug",
-        "--root=.",
-        "--git",
-        &url,
-        "candle-rocm",
-    ]));
-    let mut doctor = xtask(folder.path());
-    let printed = succeeds(doctor.args(["sim", "--", "bin/candle-rocm", "doctor"]));
+    let printed = install_and_run(tempdir().unwrap().path(), &["--git", &url, "candle-rocm"]);
     assert!(printed.contains("kernels embedded"), "{printed}");
+}
+
+#[test]
+fn the_command_installs_from_the_tarball() {
+    let folder = tempdir().unwrap();
+    let source = unpacked_tarball(folder.path()).join("candle-rocm");
+    let printed = install_and_run(folder.path(), &["--path", source.to_str().unwrap()]);
+    assert!(printed.contains("kernels embedded"), "{printed}");
+}
+
+#[test]
+fn the_libraries_compile_after_each_fix() {
+    let folder = tempdir().unwrap();
+    let fork = new_fork(folder.path());
+    let log = succeeds(program("git", &fork).args(["log", "--reverse", "--format=%h %s"]));
+    let mut checked = 0;
+    for (commit, subject) in log.lines().filter_map(|line| line.split_once(' ')) {
+        let Some((name @ ("candle-core" | "candle-nn" | "candle-transformers"), _)) =
+            subject.split_once(": ")
+        else {
+            continue;
+        };
+        println!("{subject}");
+        succeeds(program("git", &fork).args(["checkout", "--quiet", commit]));
+        let mut cargo = program(env!("CARGO"), &fork);
+        succeeds(
+            cargo
+                .args(["check", "--package", name])
+                .env("CARGO_TARGET_DIR", target_folder()),
+        );
+        checked += 1;
+    }
+    assert!(checked > 50, "{checked}");
 }

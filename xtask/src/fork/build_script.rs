@@ -8,13 +8,14 @@ pub const UPSTREAM: &str = "build.rs";
 const BESIDE_UPSTREAM: &str = "build_backends.rs";
 const PREPARE: &str = "candle_overlay::build::prepare()";
 const RUN_UPSTREAM: &str = "candle_overlay::build::prepare_and_run(";
+const STAND_IN: &str = "candle_overlay::build::prepare_and_stand_in(";
 const IDLE: &str = "fn main() -> anyhow::Result<()> {\n    Ok(())\n}\n";
 const CUDA_MODULE: &str = "#[cfg(feature = \"cuda\")]\n#[path = \"build.rs\"]\nmod cuda;\n\n";
 
 /// Adds what is left of our script to upstream's files. Returns its name, if anything is left.
 pub fn add(files: &mut Tree, ours: &str) -> Result<Option<&'static str>> {
     let ours = ours.replace(PREPARE, "Ok(())");
-    if ours == IDLE {
+    if ours == IDLE || ours.contains(STAND_IN) {
         return Ok(None);
     }
     let Some((before, call)) = ours.split_once(RUN_UPSTREAM) else {

@@ -3,6 +3,8 @@
 use super::macros::Renamed;
 use anyhow::{Context, Result};
 
+pub const CRATE_ROOT: &str = "src/lib.rs";
+
 pub fn join(upstream: &str, ours: &str, renamed: &Renamed) -> Result<String> {
     let (our_header, our_body) = split_header(ours);
     let mut ours = items(our_body);
@@ -57,7 +59,7 @@ fn split_lines(text: &str, leading: impl Fn(&str) -> bool) -> (&str, &str) {
 }
 
 /// The top-level items of code that rustfmt has laid out, each with the lines that precede it.
-fn items(code: &str) -> Vec<&str> {
+pub fn items(code: &str) -> Vec<&str> {
     let (mut items, mut start, mut end) = (Vec::new(), 0, 0);
     for line in code.split_inclusive('\n') {
         end += line.len();

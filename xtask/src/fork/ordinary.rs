@@ -1,15 +1,14 @@
 //! Turns an overlay crate into an ordinary one.
 
 use super::base::ORIGINAL_MANIFEST;
+use super::build_script;
 use super::cargo_toml::{Manifest, MANIFEST};
+use super::crate_root::{self, CRATE_ROOT};
 use super::macros::Renamed;
 use super::manifest::{self, Merge, OVERLAY};
-use super::{build_script, crate_root};
 use anyhow::{ensure, Context, Result};
 use candle_overlay::{patch, Tree};
 use toml_edit::value;
-
-const CRATE_ROOT: &str = "src/lib.rs";
 
 /// A crate of the checkout.
 pub struct Crate {

@@ -1,7 +1,9 @@
-//! Our work as commits: one for each crate, after those of the crates that it depends on.
+//! Our work as commits: one for each fix of Candle's own code, and then one for each crate. A crate
+//! comes after those that it depends on.
 
 use super::base::Published;
 use super::cargo_toml::{Manifest, MANIFEST};
+use super::fixes;
 use super::git::{Commit, Repository};
 use super::manifest::{self, OVERLAY};
 use super::ordinary::{self, subfolder, Crate};
@@ -16,10 +18,10 @@ const GUIDE: &str = include_str!("ROCM.md");
 pub fn commits(checkout: &Path, published: &Published, workspace: &str) -> Result<Vec<Commit>> {
     let checkout = Repository::open(checkout)?.crate_files()?;
     let mut workspace = Manifest::parse(workspace)?;
-    let mut commits = Vec::new();
+    let (mut fixes, mut commits) = (Vec::new(), Vec::new());
     for ours in shipped_crates(&checkout)? {
         let commit = match published.0.get(&*ours.folder) {
-            Some(upstream) => extend_crate(&ours, upstream, &mut workspace),
+            Some(upstream) => extend_crate(&ours, upstream, &mut workspace, &mut fixes),
             None => add_crate(&ours, &checkout, &mut workspace),
         };
         let mut commit = commit.with_context(|| format!("cannot fork {}", ours.folder))?;
@@ -31,11 +33,23 @@ pub fn commits(checkout: &Path, published: &Published, workspace: &str) -> Resul
     files.set("ROCM.md", GUIDE);
     let message = "Describe how to use the ROCm backend\n".to_owned();
     commits.push(Commit { message, files });
-    Ok(commits)
+    Ok(fixes.into_iter().chain(commits).collect())
 }
 
-fn extend_crate(ours: &Crate, upstream: &Tree, workspace: &mut Manifest) -> Result<Commit> {
+fn extend_crate(
+    ours: &Crate,
+    upstream: &Tree,
+    workspace: &mut Manifest,
+    fixes: &mut Vec<Commit>,
+) -> Result<Commit> {
     let files = ordinary::changes(ours, upstream, workspace)?;
+    for fix in fixes::split(&ours.files, upstream, &files)? {
+        let message = format!("{}: {}\n", ours.folder, fix.subject);
+        fixes.push(Commit {
+            message,
+            files: ours.placed(&fix.files),
+        });
+    }
     let subject = format!("Support ROCm in {}", ours.folder);
     Ok(ours.commit(&subject, &files))
 }
@@ -57,12 +71,19 @@ impl Crate {
     fn commit(&self, subject: &str, changes: &Tree) -> Commit {
         let description = self.manifest.get(&["package", "description"]);
         let body = description.and_then(|item| item.as_str()).unwrap_or("");
+        let message = format!("{subject}\n\n{body}\n");
+        Commit {
+            message,
+            files: self.placed(changes),
+        }
+    }
+
+    fn placed(&self, changes: &Tree) -> Tree {
         let mut files = Tree::default();
         for (path, bytes) in changes.files() {
             files.set(&format!("{}/{path}", self.folder), bytes);
         }
-        let message = format!("{subject}\n\n{body}\n");
-        Commit { message, files }
+        files
     }
 }
 
