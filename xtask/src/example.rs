@@ -1,16 +1,17 @@
 //! `make example` and `make test-examples`: upstream's examples, built with `rocm`.
 
 use crate::fork::cargo_toml::{strings, Manifest};
-use crate::overlay::workbench;
-use crate::process::{cargo, simulated};
+use crate::overlay::opened;
+use crate::paths::target_folder;
+use crate::process::{cargo, execute, with_gpu};
 use crate::run::{announce, exit_on_failure, has_gpu};
+use crate::{ecosystem, host};
 use anyhow::{bail, ensure, Context, Result};
-use candle_overlay::Upstream;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
+use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
-use std::{env, fs};
 use toml_edit::Item;
 
 #[derive(clap::Args)]
@@ -37,8 +38,27 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
+/// Checks that all compile, and runs those that `testbed/ecosystem/test_examples.py` names.
+pub fn test() -> Result<()> {
+    host::require(&[
+        ("espeak-ng", "espeak-ng"),
+        ("sox", "sox"),
+        ("pkg-config", "pkg-config"),
+    ])?;
+    if execute(Command::new("pkg-config").arg("alsa")).is_err() {
+        host::install(&["libasound2-dev"])?;
+    }
+    check_all()?;
+    let on_gpu = has_gpu()?;
+    let features = ["candle-datasets", "onnx", "symphonia"].map(String::from);
+    let build = Examples::open()?.cargo(on_gpu, "build", features)?;
+    let mut tests = ecosystem::pytest(on_gpu)?;
+    tests.env("ECOSYSTEM_BUILD_EXAMPLE", ecosystem::words(&build));
+    execute(tests.arg("testbed/ecosystem/test_examples.py"))
+}
+
 /// Names each example, because `--examples` would pass over those that lack a feature.
-pub fn check_all() -> Result<()> {
+fn check_all() -> Result<()> {
     let mut examples = Examples::open()?;
     examples.features.retain(|_, needed| !needs_cuda(needed));
     let features = examples.features.values().flatten().cloned();
@@ -63,14 +83,7 @@ struct Examples {
 
 impl Examples {
     fn open() -> Result<Self> {
-        let workbench = workbench(Upstream::named("candle-examples")?)?;
-        if workbench.has_unsaved_edits()? {
-            let folder = workbench.folder.display();
-            eprintln!("Building {folder} as it is, with your unsaved edits.");
-        } else {
-            workbench.open(false)?;
-        }
-        let manifest = workbench.folder.join("Cargo.toml");
+        let manifest = opened("candle-examples")?.join("Cargo.toml");
         let text = fs::read_to_string(&manifest);
         let text = text.with_context(|| format!("cannot read {}", manifest.display()))?;
         let features = required_features(&text)?;
@@ -100,21 +113,14 @@ impl Examples {
         subcommand: &str,
         features: impl IntoIterator<Item = String>,
     ) -> Result<Command> {
-        let mut command = cargo();
-        if !on_gpu {
-            command = simulated(&["--no-checks"])?;
-            command.arg(cargo().get_program());
-        }
+        let mut command = with_gpu(on_gpu, cargo().get_program())?;
         command.args([subcommand, "--release", "--features=rocm"]);
         command.arg("--manifest-path").arg(&self.manifest);
         for feature in BTreeSet::from_iter(features) {
             command.args(["--features", &feature]);
         }
-        if env::var_os("CARGO_TARGET_DIR").is_none() {
-            // The opened crate is disposable, and its build takes minutes.
-            let target = crate::paths::checkout().join("target");
-            command.arg("--target-dir").arg(target);
-        }
+        // The opened crate is disposable, and its build takes minutes.
+        command.arg("--target-dir").arg(target_folder()?);
         Ok(command)
     }
 }
@@ -138,7 +144,8 @@ fn needs_cuda(features: &[String]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use candle_overlay::{patch, Tree};
+    use crate::overlay::workbench;
+    use candle_overlay::{patch, Tree, Upstream};
 
     fn patched() -> Tree {
         let workbench = workbench(Upstream::named("candle-examples").unwrap()).unwrap();

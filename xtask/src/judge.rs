@@ -1,18 +1,15 @@
 //! `make test-models` and `make references`. docs/models.md describes the judge that they drive.
 
-use crate::paths::{checkout, testbed_cache};
+use crate::paths::{checkout, target_folder};
 use crate::process::{cargo, execute, simulated};
+use crate::references::python;
 use crate::run::{announce, has_gpu};
 use anyhow::{Context, Result};
 use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
-use std::{env, fs, thread};
+use std::thread;
 
-/// PyPI's PyTorch would bring gigabytes of CUDA with it.
-const CONDA_PACKAGES: &str = "python=3.11 pytorch-cpu=2.13 torchvision pip";
-const PIP_PACKAGES: &str =
-    "transformers==5.27.1 timm==1.0.32 diffusers==0.43.0 gguf==0.19.0 peft==0.22.0 sentencepiece";
 const PACKAGES: [&str; 3] = ["--release", "--package=judge", "--package=candle-rocm"];
 
 #[derive(clap::Args)]
@@ -29,8 +26,7 @@ pub fn references(names: &[String]) -> Result<()> {
 pub fn test_models(args: Args) -> Result<()> {
     let on_gpu = has_gpu()?;
     announce(on_gpu);
-    let target = env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into());
-    let target = checkout().join(target);
+    let target = target_folder()?;
     let bench = Bench {
         targets: if on_gpu {
             vec![None]
@@ -150,46 +146,4 @@ impl Bench {
         }
         Ok(records)
     }
-}
-
-/// The references' Python, which is installed on first use.
-fn python() -> Result<Command> {
-    let folder = testbed_cache()?.join("references");
-    let (stamp, packages) = (
-        folder.join("installed"),
-        [CONDA_PACKAGES, PIP_PACKAGES].join(" "),
-    );
-    if fs::read_to_string(&stamp).ok().as_ref() != Some(&packages) {
-        install(&folder)
-            .context("cannot install PyTorch and the references, which takes micromamba")?;
-        fs::write(stamp, packages)?;
-    }
-    let mut command = Command::new(folder.join("bin/python"));
-    command.current_dir(checkout()).arg("-B");
-    Ok(command)
-}
-
-fn install(folder: &Path) -> Result<()> {
-    eprintln!(
-        "Installing PyTorch and the references in {}",
-        folder.display()
-    );
-    if folder.exists() {
-        fs::remove_dir_all(folder)?;
-    }
-    let mut create = Command::new("micromamba");
-    create.args([
-        "create",
-        "--yes",
-        "--quiet",
-        "--override-channels",
-        "--channel=conda-forge",
-        "--prefix",
-    ]);
-    execute(create.arg(folder).args(CONDA_PACKAGES.split(' ')))?;
-    let mut pip = Command::new(folder.join("bin/python"));
-    execute(
-        pip.args(["-m", "pip", "install", "--quiet"])
-            .args(PIP_PACKAGES.split(' ')),
-    )
 }

@@ -3,8 +3,10 @@
 mod bindings;
 mod bundle;
 mod cycles;
+mod ecosystem;
 mod example;
 mod fork;
+mod host;
 mod judge;
 mod kernels;
 mod overlay;
@@ -13,10 +15,12 @@ mod paths;
 mod process;
 mod race;
 mod rebase;
+mod references;
 mod rocm_root;
 mod run;
 mod sim;
 mod test;
+mod wheel;
 mod worker;
 
 use clap::Parser;
@@ -41,13 +45,17 @@ enum Task {
     Rebase(rebase::Args),
     /// Run one of Candle's examples on the AMD GPU, or on the simulator if there is none
     Example(example::Args),
-    /// Check that Candle's examples compile with `rocm`
+    /// Check that Candle's examples compile with `rocm`, and run some
     TestExamples,
-    /// Stream text from a Llama model on the AMD GPU, or on the simulator if there is none
+    /// Run other people's crates, ONNX models, the wheel and llama.cpp with ours
+    TestEcosystem(ecosystem::Args),
+    /// Build the Python package with `rocm`, in target/wheels
+    Wheel,
+    /// Stream text from a language model on the AMD GPU, or on the simulator if there is none
     Run(run::Args),
     /// Train a LoRA adapter on the AMD GPU, or for two short steps on the simulator if there is none
     Finetune(run::FinetuneArgs),
-    /// Quantize a Llama model into a GGUF file
+    /// Quantize a language model into a GGUF file
     Gguf(run::ConvertArgs),
     /// Hold every model to its reference on Device::Rocm, and write the tables of docs/models.md
     TestModels(judge::Args),
@@ -80,7 +88,9 @@ fn main() -> anyhow::Result<()> {
         Task::Dist => fork::dist(),
         Task::Rebase(args) => rebase::run(args),
         Task::Example(args) => example::run(args),
-        Task::TestExamples => example::check_all(),
+        Task::TestExamples => example::test(),
+        Task::TestEcosystem(args) => ecosystem::test(args),
+        Task::Wheel => wheel::build().map(|wheel| println!("{}", wheel.display())),
         Task::Run(args) => run::run(args),
         Task::Finetune(args) => run::finetune(args),
         Task::Gguf(args) => run::convert(args),

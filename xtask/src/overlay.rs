@@ -4,6 +4,7 @@ use crate::paths::checkout;
 use anyhow::{ensure, Result};
 use candle_overlay::edit::Workbench;
 use candle_overlay::{Upstream, CRATES};
+use std::path::PathBuf;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -56,7 +57,7 @@ fn select(names: &[String]) -> Result<Vec<Upstream<'static>>> {
     names.iter().map(|name| Upstream::named(name)).collect()
 }
 
-fn folder(upstream: &Upstream) -> std::path::PathBuf {
+fn folder(upstream: &Upstream) -> PathBuf {
     checkout().join("upstream").join(upstream.name)
 }
 
@@ -66,4 +67,16 @@ pub fn workbench(upstream: Upstream) -> Result<Workbench> {
         patches: checkout().join(upstream.name).join("patches"),
         folder: folder(&upstream),
     })
+}
+
+/// The folder of a crate that is built there, since its programs are not part of a library.
+pub fn opened(name: &str) -> Result<PathBuf> {
+    let workbench = workbench(Upstream::named(name)?)?;
+    if workbench.has_unsaved_edits()? {
+        let folder = workbench.folder.display();
+        eprintln!("Building {folder} as it is, with your unsaved edits.");
+    } else {
+        workbench.open(false)?;
+    }
+    Ok(workbench.folder)
 }

@@ -9,6 +9,13 @@ pub fn checkout() -> &'static Path {
     xtask.parent().unwrap_or(xtask)
 }
 
+pub fn target_folder() -> Result<PathBuf> {
+    match env::var_os("CARGO_TARGET_DIR") {
+        Some(folder) => Ok(std::path::absolute(folder)?),
+        None => Ok(checkout().join("target")),
+    }
+}
+
 /// Holds gigabytes that every checkout can share, so it lies outside them.
 pub fn testbed_cache() -> Result<PathBuf> {
     let folder = |name| {

@@ -1,6 +1,7 @@
 //! Starting other programs, and writing them.
 
 use anyhow::{ensure, Context, Result};
+use std::ffi::OsStr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -24,6 +25,16 @@ pub fn forget_own_package(command: &mut Command) {
 pub fn simulated(options: &[&str]) -> Result<Command> {
     let mut command = Command::new(env::current_exe()?);
     command.arg("sim").args(options).arg("--");
+    Ok(command)
+}
+
+/// A program that has hipcc and a GPU: this machine's, or the simulator's without its checks.
+pub fn with_gpu(on_gpu: bool, program: impl AsRef<OsStr>) -> Result<Command> {
+    if on_gpu {
+        return Ok(Command::new(program));
+    }
+    let mut command = simulated(&["--no-checks"])?;
+    command.arg(program);
     Ok(command)
 }
 

@@ -2,8 +2,8 @@
 
 mod install;
 
-use crate::paths;
 use crate::process::write_executable;
+use crate::{host, paths};
 use anyhow::{ensure, Context, Result};
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
@@ -27,6 +27,11 @@ pub struct RocmRoot {
 impl Release {
     /// Returns the root, after installing it if it is missing.
     pub fn ensure(self) -> Result<RocmRoot> {
+        self.ensure_at_least(false)
+    }
+
+    /// With `runtime`, a root that has only HIP and hiprtc will do.
+    pub fn ensure_at_least(self, runtime: bool) -> Result<RocmRoot> {
         let (name, acceptable) = match self.major {
             Some(7) => ("rocm7", "7"),
             Some(_) => ("rocm", "6"),
@@ -34,6 +39,8 @@ impl Release {
         };
         let cache = std::path::absolute(paths::testbed_cache()?)?;
         fs::create_dir_all(&cache).with_context(|| format!("cannot create {}", cache.display()))?;
+        let is_runtime = runtime && !cache.join(format!("{name}-root")).is_dir();
+        let name = format!("{name}{}", if is_runtime { "-runtime" } else { "" });
         let rocm = RocmRoot {
             root: cache.join(format!("{name}-root")),
             rocm_path: cache.join(name),
@@ -45,9 +52,11 @@ impl Release {
             }
             lock.lock()?;
         }
-        install::bubblewrap()?;
+        if !is_runtime {
+            host::require(&[("bwrap", "bubblewrap")])?;
+        }
         if !rocm.root.is_dir() {
-            install::root(&rocm.root, acceptable)?;
+            install::root(&rocm.root, acceptable, is_runtime)?;
         }
         if let Some(major) = self.major {
             let hip = format!("{LIBRARIES}/libamdhip64.so.{major}");

@@ -1,18 +1,19 @@
 //! `make run`, `make finetune` and `make gguf`: the commands of `candle-rocm`, on a GPU or the simulator.
 
-use crate::paths::checkout;
-use crate::process::{cargo, simulated};
+use crate::paths::{checkout, target_folder};
+use crate::process::{cargo, execute, simulated};
 use anyhow::{ensure, Result};
 use clap::builder::{ArgAction, BoolishValueParser};
 use std::path::{self, Path, PathBuf};
 use std::process::{self, Command, ExitStatus};
 
 const SMOLLM2: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+const PROMPT: &str = "Explain what a GPU is.";
 const BUILD: [&str; 2] = ["--release", "--package=candle-rocm"];
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A Llama model: OWNER/NAME on huggingface.co, a folder, or a GGUF file
+    /// OWNER/NAME or OWNER/NAME:Q4_K_M on huggingface.co, a folder, or a GGUF file
     #[arg(long, default_value = SMOLLM2)]
     model: String,
     /// The folder of a LoRA adapter
@@ -32,6 +33,9 @@ pub struct Args {
     /// Run on this simulated target, even if there is a GPU
     #[arg(long, value_name = "TARGET")]
     simulate: Option<String>,
+    /// More options of `candle-rocm run`
+    #[arg(last = true)]
+    options: Vec<String>,
 }
 
 #[derive(clap::Args)]
@@ -49,10 +53,10 @@ pub struct FinetuneArgs {
 
 #[derive(clap::Args)]
 pub struct ConvertArgs {
-    /// A Llama model: OWNER/NAME on huggingface.co, or a folder
+    /// OWNER/NAME on huggingface.co, or a folder
     #[arg(long, default_value = SMOLLM2)]
     model: String,
-    /// The type of the matrices, such as q4_0 or q6k
+    /// The type of the matrices, such as q4_k_m or bf16
     #[arg(long = "type", value_name = "TYPE", default_value = "q8_0")]
     dtype: String,
     /// The file to write, which must not exist
@@ -63,14 +67,20 @@ pub struct ConvertArgs {
 pub fn run(args: Args) -> Result<()> {
     let on_gpu = args.simulate.is_none() && has_gpu()?;
     announce(on_gpu);
-    let mut command = launcher(on_gpu, args.simulate.as_deref())?;
+    let has = |name: &str| args.options.iter().any(|option| option == name);
+    let mut command = match on_gpu || args.compare || has("--cpu") {
+        true => launcher(on_gpu, args.simulate.as_deref())?,
+        false => quick_launcher(args.simulate.as_deref())?,
+    };
     command.args(["run", "--dtype", &args.dtype]);
-    command.args(args.prompt.map(|prompt| format!("--prompt={prompt}")));
+    // With no prompt, the command would wait for the user to type one.
+    let prompt = args.prompt.or((!has("--chat")).then(|| PROMPT.into()));
+    command.args(prompt.map(|prompt| format!("--prompt={prompt}")));
     command.args(args.adapter.map(|folder| format!("--adapter={folder}")));
     let tokens = args.tokens.or((!on_gpu).then_some(16));
     command.args(tokens.map(|tokens| format!("--tokens={tokens}")));
     command.args(args.compare.then_some("--compare"));
-    command.args(["--", &args.model]);
+    command.args(args.options).args(["--", &args.model]);
     exit_on_failure(command.status()?);
     Ok(())
 }
@@ -112,7 +122,7 @@ fn short_form(options: &[String]) -> Vec<&'static str> {
     open.map(|(option, _)| option).collect()
 }
 
-/// It needs no GPU, but is started as `run` is, so that the two share one build.
+/// It needs no GPU, but is started as `finetune` is, so that the two share one build.
 pub fn convert(args: ConvertArgs) -> Result<()> {
     // The converter checks again, but only after a build.
     let output = path::absolute(args.output)?;
@@ -147,13 +157,34 @@ pub fn announce(on_gpu: bool) {
 fn launcher(on_gpu: bool, target: Option<&str>) -> Result<Command> {
     let mut command = cargo();
     if !on_gpu {
-        let arch = target.into_iter().flat_map(|target| ["--arch", target]);
-        command = simulated(&Vec::from_iter(arch.chain(["--no-checks"])))?;
+        command = simulated(&simulator_options(target))?;
         command.arg(cargo().get_program());
     }
     command.arg("run").args(BUILD).arg("--manifest-path");
     command.arg(checkout().join("Cargo.toml")).arg("--");
     Ok(command)
+}
+
+/// For a run whose time is nearly all the simulator's. The host's code is not optimized, and hiprtc
+/// compiles only the kernels that the model uses, so that neither hipcc nor rocBLAS is installed.
+fn quick_launcher(target: Option<&str>) -> Result<Command> {
+    let mut build = cargo();
+    build.args([
+        "build",
+        "--profile=quick",
+        "--package=candle-rocm",
+        "--manifest-path",
+    ]);
+    build.arg(checkout().join("Cargo.toml"));
+    execute(build.env("CANDLE_ROCM_ARCH", "none").env_remove("HIPCC"))?;
+    let mut command = simulated(&[&simulator_options(target)[..], &["--runtime"]].concat())?;
+    command.arg(target_folder()?.join("quick/candle-rocm"));
+    Ok(command)
+}
+
+fn simulator_options(target: Option<&str>) -> Vec<&str> {
+    let arch = target.into_iter().flat_map(|target| ["--arch", target]);
+    arch.chain(["--no-checks"]).collect()
 }
 
 /// A driver alone is not enough, so the program is asked to open the GPU. If it cannot, it says why.

@@ -22,6 +22,9 @@ pub struct Args {
     arch: Vec<String>,
     #[command(flatten)]
     release: rocm_root::Release,
+    /// Install only HIP and hiprtc, with no hipcc or rocBLAS, unless all of ROCm is there already
+    #[arg(long)]
+    runtime: bool,
     /// Make the GPU at this position of --arch, from 0, an integrated one
     #[arg(long, value_name = "INDEX")]
     integrated: Option<usize>,
@@ -58,6 +61,10 @@ pub struct Args {
     /// Run each of HIP's completion handlers this many microseconds late
     #[arg(long, value_name = "MICROS")]
     handler_delay: Option<u32>,
+    /// Start the program, given by its path, under the testbed's dynamic loader. One needs this if
+    /// it is linked to ROCm's libraries, or if it loads Candle as a library, as Python does
+    #[arg(long)]
+    loader: bool,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -74,8 +81,16 @@ pub fn run(args: Args) -> Result<()> {
         "--integrated must be below {}, the number of GPUs in --arch",
         args.arch.len()
     );
-    let rocm = args.release.ensure()?;
+    let rocm = args.release.ensure_at_least(args.runtime)?;
     let mut command = Command::new(&args.command[0]);
+    if args.loader {
+        let libraries = rocm.path().join(rocm_root::LIBRARIES);
+        command = Command::new(libraries.join("ld-linux-x86-64.so.2"));
+        command
+            .arg("--library-path")
+            .arg(libraries)
+            .arg(&args.command[0]);
+    }
     command
         .args(&args.command[1..])
         .env("LD_PRELOAD", preload_list(build_simulator()?)?)
@@ -123,12 +138,14 @@ pub fn run(args: Args) -> Result<()> {
 /// Builds for this CPU, in a target folder of its own so that the flags rebuild nothing else.
 pub fn build_simulator() -> Result<PathBuf> {
     let target = paths::checkout().join("target/simulator");
-    if !target.join("release").join(LIBRARY).exists() {
+    let is_built = target.join("release").join(LIBRARY).exists();
+    if !is_built {
         eprintln!("Building the simulator");
     }
     let status = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()))
         .current_dir(paths::checkout())
-        .args(["build", "--quiet", "--release", "--package=rocm-simulator"])
+        .args(["build", "--release", "--package=rocm-simulator"])
+        .args(is_built.then_some("--quiet"))
         .arg("--target-dir")
         .arg(&target)
         .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-cpu=native")

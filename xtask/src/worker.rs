@@ -1,14 +1,14 @@
 //! `cargo xtask test-worker`: builds `testbed/worker` outside the checkout, as a user would.
 
 use crate::fork::git::Repository;
-use crate::paths::{checkout, testbed_cache};
+use crate::paths::{checkout, target_folder, testbed_cache};
 use crate::process::{cargo, simulated, stdout};
 use crate::rocm_root::Release;
 use anyhow::{ensure, Context, Result};
+use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
 
 const PATCHED: [&str; 5] = [
     "candle-core",
@@ -180,13 +180,6 @@ impl Worker {
         let is_ours = |line: &str| line.starts_with("warning") && !line.contains("spurious");
         ensure!(!log.lines().any(is_ours), "cargo warned:\n{log}");
         Ok(())
-    }
-}
-
-fn target_folder() -> Result<PathBuf> {
-    match env::var_os("CARGO_TARGET_DIR") {
-        Some(folder) => Ok(std::path::absolute(folder)?),
-        None => Ok(checkout().join("target")),
     }
 }
 

@@ -19,12 +19,14 @@ for release in $ROCM_RELEASES; do
     for suite in forky sid experimental; do
         if has libamdhip64-dev "$release" $suite && has librocblas-dev "$release" $suite; then
             pin 'src:roc*' $suite 990
+            packages="hipcc libamdhip64-dev librocblas-dev/$suite"
             # Only hipBLASLt has kernels of AMD's with gfx1201's matrix instructions.
             # Debian's MIOpen 6 starts a compiler that only the root has, and 7 uses hiprtc.
-            [ "$ROCM_RELEASES" != 7 ] || extra="libhipblaslt1/$suite libmiopen-dev/$suite"
+            [ "$ROCM_RELEASES" != 7 ] || packages="libhipblaslt1/$suite libmiopen-dev/$suite $packages"
+            [ "$ROCM_PARTS" != runtime ] ||
+                packages="libamdhip64-$release/$suite libhiprtc$release libhiprtc-builtins$release"
             # This is the host's apt: without the option, its dpkg would install on the host.
-            exec apt-get -o DPkg::Chroot-Directory="$1" \
-                install --yes hipcc libamdhip64-dev ${extra-} librocblas-dev/$suite
+            exec apt-get -o DPkg::Chroot-Directory="$1" install --yes $packages
         fi
     done
     echo "Debian's forky, sid and experimental have no ROCm $release" >&2

@@ -1,7 +1,8 @@
-//! Makes a Debian root with ROCm in it, and gets the host the tools for that.
+//! Makes a Debian root with ROCm in it.
 
+use crate::host::{self, as_root, on_path, run};
 use crate::process::write_executable;
-use anyhow::{ensure, Context, Result};
+use anyhow::Result;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -14,20 +15,17 @@ const UNUSED_TARGETS: [&str; 7] = [
     "gfx803", "gfx900", "gfx908", "gfx1010", "gfx1101", "gfx1102", "gfx1200",
 ];
 
-pub fn bubblewrap() -> Result<()> {
-    match on_path("bwrap") {
-        true => Ok(()),
-        false => install_host_packages(&["bubblewrap"]),
-    }
-}
-
-/// Installs the first of `releases`, such as "6 7", that Debian has.
-pub fn root(root: &Path, releases: &str) -> Result<()> {
+/// Installs the first of `releases`, such as "6 7", that Debian has. The runtime is HIP and hiprtc.
+pub fn root(root: &Path, releases: &str, is_runtime: bool) -> Result<()> {
     if !on_path("mmdebstrap") || !Path::new(KEYRING).exists() {
-        install_host_packages(&["mmdebstrap", "debian-archive-keyring"])?;
+        host::install(&["mmdebstrap", "debian-archive-keyring"])?;
     }
+    let (parts, size) = match is_runtime {
+        true => ("runtime", "takes about 500 MB"),
+        false => ("all", "downloads up to 1 GB, takes 4 to 6 GB"),
+    };
     eprintln!(
-        "Installing ROCm from Debian in {} (once; downloads up to 1 GB, takes 4 to 6 GB)",
+        "Installing ROCm from Debian in {} (once; {size})",
         root.display()
     );
     let partial = root.with_extension("partial");
@@ -44,6 +42,7 @@ pub fn root(root: &Path, releases: &str) -> Result<()> {
         |targets| format!("--dpkgopt=path-exclude=/usr/lib/*/hipblaslt/*{targets}*");
     run(as_root("env")?
         .arg(format!("ROCM_RELEASES={releases}"))
+        .arg(format!("ROCM_PARTS={parts}"))
         .arg(format!("ADD_ROCM={}", hook.display()))
         .args(["mmdebstrap", "--variant=apt"])
         .arg(r#"--customize-hook="$ADD_ROCM" "$1""#)
@@ -76,48 +75,6 @@ fn host_apt_options() -> Vec<String> {
         .collect()
 }
 
-fn install_host_packages(packages: &[&str]) -> Result<()> {
-    let names = packages.join(", ");
-    ensure!(
-        on_path("apt-get"),
-        "the ROCm testbed needs {names}: install with this system's package manager"
-    );
-    eprintln!("Installing {names}");
-    run(as_root("apt-get")?.args(["update", "-q"]))?;
-    run(as_root("apt-get")?
-        .args(["install", "-qy", "--no-install-recommends"])
-        .args(["-o", "DPkg::Lock::Timeout=300"])
-        .args(packages))
-}
-
-fn as_root(program: &str) -> Result<Command> {
-    if fs::metadata("/proc/self")?.uid() == 0 {
-        return Ok(Command::new(program));
-    }
-    ensure!(
-        on_path("sudo"),
-        "installing the ROCm testbed runs {program} as root, and there is no sudo"
-    );
-    let mut sudo = Command::new("sudo");
-    sudo.arg(program);
-    Ok(sudo)
-}
-
-fn run(command: &mut Command) -> Result<()> {
-    // Standard output belongs to the command that the user asked for.
-    let status = command
-        .stdout(std::io::stderr())
-        .status()
-        .with_context(|| format!("cannot start {command:?}"))?;
-    ensure!(status.success(), "{command:?} failed: {status}");
-    Ok(())
-}
-
-fn on_path(program: &str) -> bool {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    std::env::split_paths(&path).any(|folder| folder.join(program).is_file())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -140,7 +97,11 @@ mod tests {
         let output = Command::new("/bin/sh")
             .args([&file("hook"), root.path()])
             .env("PATH", format!("{}:/usr/bin:/bin", root.path().display()))
-            .envs([("MMDEBSTRAP_APT_CONFIG", ""), ("ROCM_RELEASES", releases)])
+            .envs([
+                ("MMDEBSTRAP_APT_CONFIG", ""),
+                ("ROCM_RELEASES", releases),
+                ("ROCM_PARTS", "all"),
+            ])
             .output()
             .unwrap();
         let calls = String::from_utf8(output.stdout).unwrap();
