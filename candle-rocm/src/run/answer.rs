@@ -1,6 +1,7 @@
 //! Prints one answer as it comes, and then how fast that was.
 
 use anyhow::{anyhow, Result};
+use indicatif::{ProgressBar, ProgressFinish};
 use model_files::generate::{Generated, Generator, Prompt};
 use std::io::{self, Write};
 use std::ops::ControlFlow;
@@ -23,7 +24,9 @@ impl Answerer<'_> {
     ) -> Result<(String, Vec<u32>)> {
         let (mut decoder, mut whole) = (self.tokenizer.decode_stream(true), String::new());
         let mut stdout = io::stdout().lock();
+        let mut reading = Some(spinner());
         let generated = self.generator.generate(prompt, self.limit, |token| {
+            reading.take();
             // A character may take several tokens, and there is no text until its last.
             let text = decoder
                 .step(token)
@@ -37,6 +40,7 @@ impl Answerer<'_> {
                 false => ControlFlow::Continue(()),
             })
         })?;
+        drop(reading);
         writeln!(stdout)?;
         eprintln!();
         if !generated.is_complete && !stops() {
@@ -48,6 +52,13 @@ impl Answerer<'_> {
         report_speed(prompt.tokens.len(), &generated);
         Ok((whole, generated.tokens))
     }
+}
+
+/// On a terminal, it turns until it is dropped.
+pub fn spinner() -> ProgressBar {
+    let spinner = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
+    spinner.enable_steady_tick(Duration::from_millis(100));
+    spinner
 }
 
 fn report_speed(prompt_length: usize, generated: &Generated) {

@@ -87,6 +87,7 @@ pub fn run(options: Options) -> Result<()> {
             options.dtype.as_str(),
             gpu::name(device)
         );
+        let _loading = answer::spinner();
         let mut generator = match &options.adapter {
             Some(adapter) => finetune::generate::load(&source, adapter, options.dtype, device)?,
             None => source.load(options.dtype, device)?,
