@@ -137,3 +137,13 @@ fn an_answer_ends_at_the_tokenizers_end_token() {
     fs::write(model.path().join("tokenizer_config.json"), config).unwrap();
     assert_eq!(answer(), "\n");
 }
+
+#[test]
+fn with_no_gpu_the_error_offers_the_cpu() {
+    let model = model();
+    let mut run = command("run . --prompt b");
+    let output = run.env("HIP_VISIBLE_DEVICES", "-1").current_dir(&model);
+    let output = output.output().unwrap();
+    assert_eq!(output.status.code(), Some(1), "{output:?}");
+    assert!(text(&output.stderr).contains("--cpu runs"), "{output:?}");
+}

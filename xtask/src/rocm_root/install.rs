@@ -21,8 +21,8 @@ pub fn root(root: &Path, releases: &str, is_runtime: bool) -> Result<()> {
         host::install(&["mmdebstrap", "debian-archive-keyring"])?;
     }
     let (parts, size) = match is_runtime {
-        true => ("runtime", "takes about 500 MB"),
-        false => ("all", "downloads up to 1 GB, takes 4 to 6 GB"),
+        true => ("runtime", "takes about 400 MB"),
+        false => ("all", "takes up to 4 GB"),
     };
     eprintln!(
         "Installing ROCm from Debian in {} (once; {size})",
