@@ -197,12 +197,14 @@ impl Instance {
     }
 }
 
-/// A last capital after a letter starts no word, so that `NeoX` is `neox` and `NT` is `nt`.
+/// No word starts within a run of capitals, or at a last capital after a letter: `IQ4NL` is `iq4_nl`,
+/// and `NeoX` is `neox`.
 fn snake_case(camel: &str) -> String {
     let mut snake = String::new();
     for (at, letter) in camel.char_indices() {
         let is_suffix = at + 1 == camel.len() && snake.ends_with(char::is_alphabetic);
-        if letter.is_ascii_uppercase() && at > 0 && !is_suffix {
+        let is_in_run = camel[..at].ends_with(char::is_uppercase);
+        if letter.is_ascii_uppercase() && at > 0 && !is_suffix && !is_in_run {
             snake.push('_');
         }
         snake.push(letter.to_ascii_lowercase());

@@ -76,8 +76,8 @@ const ROWS: &[Row] = &[
     ("qgemm_small_",          ANY,    [Budget(0,  6,   0), Budget(0,  6,   0), Budget(1,  3,   0), Budget(1,  2,   0)]),
     ("qgemv_experts_",        ANY,    [Budget(1, 10,   0), Budget(1, 10,   0), Budget(1,  3,   0), Budget(1,  3,   0)]),
     ("qgemv_fused_",          ANY,    [Budget(1, 10,   0), Budget(1, 10,   0), Budget(1,  3,   0), Budget(1,  3,   0)]),
-    ("qgemv_i",               ANY,    [Budget(0, 16,   0), Budget(0, 16,   0), Budget(0,  4,   0), Budget(0,  4,   0)]),
-    ("qgemv_m",               ANY,    [Budget(0, 16,   0), Budget(0, 16,   0), Budget(0,  4,   0), Budget(0,  4,   0)]),
+    ("qgemv_iq4_",            ANY,    [Budget(0, 16,   0), Budget(0, 16,   0), Budget(0,  4,   0), Budget(0,  4,   0)]),
+    ("qgemv_mxfp4_",          ANY,    [Budget(0, 16,   0), Budget(0, 16,   0), Budget(0,  4,   0), Budget(0,  4,   0)]),
     ("qgemv_q",               ANY,    [Budget(0, 12,   0), Budget(1, 12,   0), Budget(1,  4,   0), Budget(2,  4,   0)]),
     ("qgemv_rows_",           ANY,    [Budget(2,  6,   0), Budget(2,  6,   0), Budget(2,  2,   0), Budget(2,  2,   0)]),
 ];
