@@ -56,11 +56,3 @@ macro_rules! in_f32 {
     };
 }
 pub(crate) use in_f32;
-
-/// Whether an integer operand holds a zero, by which the CPU cannot divide.
-pub(crate) fn has_integer_zero(x: &CpuStorage, layout: &Layout) -> Result<bool> {
-    Ok(x.dtype().is_int()
-        && x.to_dtype(layout, DType::I64)?
-            .as_slice::<i64>()?
-            .contains(&0))
-}

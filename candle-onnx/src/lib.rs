@@ -3,13 +3,14 @@
 include!(concat!(env!("OUT_DIR"), "/upstream/src/lib.rs"));
 
 mod axes;
+mod layer_norm;
 mod malformed;
-mod norms;
 mod placement;
 mod pools;
 mod recent;
 mod run;
 mod session;
+mod softmax;
 
 pub use recent::release_weights;
 pub use session::Session;
