@@ -80,6 +80,16 @@ pub enum Error {
     #[non_exhaustive]
     Deferred { op: &'static str, cause: Box<Error> },
 
+    /// A communicator could not be made.
+    #[error("the ranks could not form a communicator: {reason}")]
+    #[non_exhaustive]
+    Rendezvous { reason: String },
+
+    /// A rank's input had failed, or the communicator has broken.
+    #[error("a collective on ROCm failed: {reason}")]
+    #[non_exhaustive]
+    Collective { reason: String },
+
     /// The process is a copy of one that had started ROCm.
     #[error(
         "ROCm cannot be used after a fork: open the device only in the child, or start the child \
@@ -113,6 +123,16 @@ impl Error {
     pub(crate) fn deferred(op: &'static str, cause: Self) -> Self {
         let cause = Box::new(cause);
         Self::Deferred { op, cause }
+    }
+
+    pub(crate) fn rendezvous(reason: impl Into<String>) -> Self {
+        let reason = reason.into();
+        Self::Rendezvous { reason }
+    }
+
+    pub(crate) fn collective(reason: impl Into<String>) -> Self {
+        let reason = reason.into();
+        Self::Collective { reason }
     }
 
     /// For a notice that we do without a library, where advice to install ROCm would mislead.

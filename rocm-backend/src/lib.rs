@@ -15,18 +15,20 @@ mod fusion;
 mod hip;
 mod ir;
 mod lower;
+mod membership;
 mod memory;
 pub mod probe;
+mod ranks;
 mod settings;
 mod setup;
 
 pub use arch::{Arch, AttentionAlgo, ConvAlgo, Forced, Limits, MatmulAlgo, Target, Tuning};
 pub use arch::{BlasTuning, Tunable, Unfit, Value as TunedValue};
 pub use custom::{CustomKernel, KernelSource};
-pub use device::{Argument, Buffer, CustomOpScope, Device, Operand, Output, View};
+pub use device::{Argument, Buffer, Communicator, CustomOpScope, Device, Operand, Output, Part, View};
 pub use error::{Error, Result};
 pub use exec::Counters;
-pub use hip::{GpuInfo, LaunchConfig};
+pub use hip::{Collective, GpuInfo, LaunchConfig, ReduceOp};
 pub use ir::{has_attention_backward, Dims, HeadOrder, QuantType, Scalar, Training};
 pub use ir::{
     Attention, AttentionInputs, Conv, Indexing, Kind, Mask, Reduction, Resampling, Sampling,
@@ -34,5 +36,6 @@ pub use ir::{
 pub use ir::{Binary, Compare, DType, Normalize, Operation, Random, Rope, Unary};
 pub use lower::{OptimizerStep, Update};
 pub use memory::{MemoryUse, WeightSizes};
+pub use ranks::Rendezvous;
 pub use settings::Compilation;
 pub use setup::{Setup, TuningFile};

@@ -1,7 +1,8 @@
 //! What this machine has of ROCm, without opening a GPU.
 
 use crate::error::Result;
-use crate::hip::{hiprtc, Blas, GpuInfo, Hip, Miopen};
+use crate::hip::{hiprtc, Blas, GpuInfo, Hip, Miopen, Rccl};
+use crate::settings;
 use crate::setup::Setup;
 use candle_kernels::hip::MODULES;
 use std::cmp::Reverse;
@@ -43,6 +44,19 @@ pub fn rocblas() -> Result<Library> {
     Ok(Library { file, version })
 }
 
+pub fn rccl() -> Result<Library> {
+    let rccl = Rccl::get(Hip::library()?)?;
+    Ok(Library {
+        file: rccl.file(),
+        version: rccl.version()?,
+    })
+}
+
+/// Whether the first GPU can read and write the second's memory, with no copy through the host's.
+pub fn reaches(from: usize, to: usize) -> Result<bool> {
+    Hip::get()?.reaches(from, to)
+}
+
 /// Whether rocBLAS is installed, and has kernels for the GPU.
 pub fn rocblas_serves(gpu: &GpuInfo) -> bool {
     Hip::library().is_ok_and(|hip| Blas::check_serves(hip, gpu).is_ok())
@@ -77,6 +91,11 @@ pub fn ordinal_of_rank(rank: usize) -> Result<usize> {
     let mut ordinals = Vec::from_iter(0..gpus.len());
     ordinals.sort_by_key(|&ordinal| (gpus[ordinal].integrated, Reverse(gpus[ordinal].memory)));
     Ok(ordinals.get(rank).copied().unwrap_or(rank))
+}
+
+/// Of the GPU for `LOCAL_RANK`.
+pub fn ordinal_of_local_rank() -> Result<usize> {
+    ordinal_of_rank(settings::launcher_variable("LOCAL_RANK", "a number")?)
 }
 
 /// Whether the build compiled the kernels for this target, or for its family.

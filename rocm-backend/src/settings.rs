@@ -2,6 +2,8 @@
 
 use crate::error::{Error, Result};
 use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
 
 /// When kernels are generated for the graphs of ops that no ordinary kernel does at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +63,47 @@ pub fn blas() -> Result<Option<bool>> {
 /// The same for MIOpen and convolutions.
 pub fn miopen() -> Result<Option<bool>> {
     choice("CANDLE_ROCM_MIOPEN", SWITCH)
+}
+
+const RCCL_TIMEOUT: &str = "CANDLE_ROCM_RCCL_TIMEOUT";
+/// Longer ones count as this, so that a deadline cannot overflow.
+pub const MAX_TIMEOUT: Duration = Duration::from_secs(u32::MAX as u64);
+
+pub fn rccl_timeout() -> Result<Duration> {
+    let value = std::env::var_os(RCCL_TIMEOUT).unwrap_or_default();
+    let seconds = match value.to_string_lossy().trim() {
+        "" => Some(600.),
+        text => text.parse().ok().filter(|&seconds: &f64| seconds > 0.),
+    };
+    let bounded = |seconds: f64| Duration::from_secs_f64(seconds.min(MAX_TIMEOUT.as_secs_f64()));
+    seconds.map(bounded).ok_or_else(|| Error::Setting {
+        variable: RCCL_TIMEOUT,
+        value: value.to_string_lossy().into(),
+        expected: "a number of seconds above zero".into(),
+    })
+}
+
+/// How the message of a timeout ends.
+pub fn past_timeout(timeout: Duration) -> String {
+    let seconds = timeout.as_secs_f64();
+    format!("within the timeout of {seconds} s ({RCCL_TIMEOUT})")
+}
+
+/// One of those that `torchrun` sets.
+pub fn launcher_variable<T: FromStr>(variable: &'static str, expected: &str) -> Result<T> {
+    let value = std::env::var_os(variable).unwrap_or_default();
+    let value = value.to_string_lossy();
+    match value.trim() {
+        "" => Err(Error::rendezvous(format!(
+            "{variable} is not set. Start each process with torchrun, or set RANK, WORLD_SIZE, \
+             LOCAL_RANK, MASTER_ADDR and MASTER_PORT for it"
+        ))),
+        text => text.parse().map_err(|_| Error::Setting {
+            variable,
+            value: text.into(),
+            expected: expected.into(),
+        }),
+    }
 }
 
 pub enum TuningPlace {

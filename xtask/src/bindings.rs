@@ -1,6 +1,7 @@
 //! Regenerates rocm-backend's raw bindings from the testbed's ROCm headers.
 
-use crate::{paths, rocm_root};
+use crate::paths;
+use crate::rocm_root::{Parts, Release};
 use anyhow::{ensure, Context, Result};
 use std::process::Command;
 
@@ -9,21 +10,21 @@ struct Library {
     header: &'static str,
     /// The testbed's release that has it, if the default one does not.
     major: Option<u32>,
-    /// Every one must exist in ROCm 6.2 and later, and but for MIOpen's in the NVIDIA bridge.
+    /// Every one must exist in ROCm 6.2 and later, and but for MIOpen's and RCCL's in the NVIDIA bridge.
     functions: &'static str,
     constants: &'static str,
 }
 
-const LIBRARIES: [Library; 4] = [
+const LIBRARIES: [Library; 5] = [
     Library {
         module: "hip",
         header: "hip/hip_runtime_api.h",
         major: None,
-        functions: "hip(Init|RuntimeGetVersion|GetDeviceCount|GetDevicePropertiesR0600|SetDevice\
+        functions: "hip(Init|RuntimeGetVersion|GetDeviceCount|GetDevicePropertiesR0600|SetDevice|DeviceCanAccessPeer\
             |MemGetInfo|Malloc|Free|HostMalloc|HostGetDevicePointer|Memcpy(HtoD|DtoH)Async\
             |Stream(CreateWithFlags|Synchronize)|Event(CreateWithFlags|Record|Synchronize|ElapsedTime)\
             |Module(LoadData|GetFunction|LaunchKernel)|GetErrorString|GetLastError)",
-        constants: "hip(StreamNonBlocking|EventDisableTiming|HostMallocMapped)",
+        constants: "hip(StreamNonBlocking|Event(DisableTiming|BlockingSync)|HostMallocMapped)",
     },
     Library {
         module: "hiprtc",
@@ -50,12 +51,25 @@ const LIBRARIES: [Library; 4] = [
             |ConvolutionForward(GetSolution|Immediate))",
         constants: "",
     },
+    Library {
+        module: "rccl",
+        header: "rccl/rccl.h",
+        major: Some(7),
+        functions: "nccl(Get(Version|UniqueId|ErrorString|LastError)|Group(Start|End)\
+            |Comm(InitRank|Destroy|Abort|GetAsyncError)\
+            |AllReduce|AllGather|ReduceScatter|Broadcast|Send|Recv)",
+        constants: "",
+    },
 ];
 
 pub fn run() -> Result<()> {
     for library in LIBRARIES {
         let major = library.major;
-        let rocm = rocm_root::Release { major }.ensure()?;
+        let parts = match library.module {
+            "rccl" => Parts::Rccl,
+            _ => Parts::Usual,
+        };
+        let rocm = Release { major }.ensure_at_least(parts)?;
         let include = rocm.path().join("usr/include");
         let file = format!("rocm-backend/src/hip/sys/{}.rs", library.module);
         let mut bindgen = Command::new("bindgen");

@@ -19,6 +19,17 @@ pub struct Release {
     pub major: Option<u32>,
 }
 
+/// How much of ROCm a root holds.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Parts {
+    /// HIP and hiprtc.
+    Runtime,
+    /// Also hipcc and rocBLAS, and with ROCm 7 hipBLASLt and MIOpen.
+    Usual,
+    /// hipcc, rocBLAS and RCCL, which Debian has only for ROCm 7.
+    Rccl,
+}
+
 pub struct RocmRoot {
     root: PathBuf,
     rocm_path: PathBuf,
@@ -27,19 +38,23 @@ pub struct RocmRoot {
 impl Release {
     /// Returns the root, after installing it if it is missing.
     pub fn ensure(self) -> Result<RocmRoot> {
-        self.ensure_at_least(false)
+        self.ensure_at_least(Parts::Usual)
     }
 
-    /// With `runtime`, a root that has only HIP and hiprtc will do.
-    pub fn ensure_at_least(self, runtime: bool) -> Result<RocmRoot> {
+    /// The usual root serves for the runtime, if it is there already.
+    pub fn ensure_at_least(self, mut parts: Parts) -> Result<RocmRoot> {
         let (name, acceptable) = match self.major {
+            _ if parts == Parts::Rccl => ("rccl", "7"),
             Some(7) => ("rocm7", "7"),
             Some(_) => ("rocm", "6"),
             None => ("rocm", "6 7"),
         };
         let cache = std::path::absolute(paths::testbed_cache()?)?;
         fs::create_dir_all(&cache).with_context(|| format!("cannot create {}", cache.display()))?;
-        let is_runtime = runtime && !cache.join(format!("{name}-root")).is_dir();
+        if parts == Parts::Runtime && cache.join(format!("{name}-root")).is_dir() {
+            parts = Parts::Usual;
+        }
+        let is_runtime = parts == Parts::Runtime;
         let name = format!("{name}{}", if is_runtime { "-runtime" } else { "" });
         let rocm = RocmRoot {
             root: cache.join(format!("{name}-root")),
@@ -56,7 +71,7 @@ impl Release {
             host::require(&[("bwrap", "bubblewrap")])?;
         }
         if !rocm.root.is_dir() {
-            install::root(&rocm.root, acceptable, is_runtime)?;
+            install::root(&rocm.root, acceptable, parts)?;
         }
         if let Some(major) = self.major {
             let hip = format!("{LIBRARIES}/libamdhip64.so.{major}");

@@ -1,6 +1,7 @@
 //! `cargo xtask sim`: runs a command with simulated GPUs. See docs/simulator.md.
 
-use crate::{paths, process, rocm_root};
+use crate::rocm_root::{self, Parts};
+use crate::{paths, process};
 use anyhow::{ensure, Context, Result};
 use std::env;
 use std::ffi::OsString;
@@ -15,6 +16,13 @@ pub const TARGETS: [&str; 9] = [
     "gfx906", "gfx90a", "gfx942", "gfx1030", "gfx1032", "gfx1036", "gfx1100", "gfx1151", "gfx1201",
 ];
 
+/// RCCL would listen on the host's network, and for its diagnostics on a fixed port.
+const RCCL_SETTINGS: [(&str, &str); 3] = [
+    ("NCCL_SOCKET_IFNAME", "=lo"),
+    ("NCCL_IB_DISABLE", "1"),
+    ("NCCL_RAS_ENABLE", "0"),
+];
+
 #[derive(clap::Args)]
 pub struct Args {
     /// The GPU's target; a comma-separated list gives several GPUs
@@ -25,6 +33,9 @@ pub struct Args {
     /// Install only HIP and hiprtc, with no hipcc or rocBLAS, unless all of ROCm is there already
     #[arg(long)]
     runtime: bool,
+    /// Use a ROCm 7 that has RCCL, and keep RCCL's sockets on loopback
+    #[arg(long, conflicts_with_all = ["runtime", "major"])]
+    rccl: bool,
     /// Make the GPU at this position of --arch, from 0, an integrated one
     #[arg(long, value_name = "INDEX")]
     integrated: Option<usize>,
@@ -81,7 +92,11 @@ pub fn run(args: Args) -> Result<()> {
         "--integrated must be below {}, the number of GPUs in --arch",
         args.arch.len()
     );
-    let rocm = args.release.ensure_at_least(args.runtime)?;
+    let rocm = args.release.ensure_at_least(match args {
+        Args { runtime: true, .. } => Parts::Runtime,
+        Args { rccl: true, .. } => Parts::Rccl,
+        _ => Parts::Usual,
+    })?;
     let mut command = Command::new(&args.command[0]);
     if args.loader {
         let libraries = rocm.path().join(rocm_root::LIBRARIES);
@@ -107,6 +122,9 @@ pub fn run(args: Args) -> Result<()> {
     // What was tuned on a real GPU is not for a simulated one, and no test may depend on it.
     if env::var_os("CANDLE_ROCM_TUNING").is_none_or(|file| file.is_empty()) {
         command.env("CANDLE_ROCM_TUNING", "off");
+    }
+    if args.rccl {
+        command.envs(RCCL_SETTINGS);
     }
     let settings = [
         ("ROCM", args.release.major),

@@ -4,6 +4,7 @@
 #[doc(hidden)]
 pub mod attention;
 mod backend_device;
+mod communicator;
 mod conv;
 mod custom;
 mod custom_op;
@@ -28,6 +29,7 @@ pub mod sample;
 mod slice;
 mod storage;
 
+pub use communicator::Communicator;
 pub(crate) use conv::{grouped_conv1d, grouped_conv2d, grouped_conv_transpose1d, ConvGradients};
 pub use custom::{KernelArg, LaunchBuilder, RocmFunc};
 pub(crate) use custom_op::{custom_op, inplace_custom_op, mark_updated};
@@ -38,7 +40,7 @@ pub use quantized::QRocmStorage;
 pub(crate) use quantized::{on_host, qtensor_from_bytes};
 pub(crate) use quantized_file::{read_ggml_tensor, read_gguf_tensor, read_tensor};
 pub use rocm_backend::{
-    Compilation, Counters, Error as RocmError, KernelSource, LaunchConfig, MemoryUse,
+    Compilation, Counters, Error as RocmError, KernelSource, LaunchConfig, MemoryUse, ReduceOp, Rendezvous,
 };
 pub use slice::RocmSlice;
 pub use storage::RocmStorage;

@@ -1,6 +1,7 @@
 //! What callers hold: a device, and buffers on it.
 
 mod buffer;
+mod communicator;
 mod custom_kernel;
 mod custom_op;
 mod growing;
@@ -11,6 +12,7 @@ mod statistics;
 mod transfer;
 
 pub use buffer::{Buffer, Operand, View};
+pub use communicator::{Communicator, Part};
 pub use custom_kernel::Argument;
 pub use custom_op::CustomOpScope;
 pub use ops::{Device, Output};

@@ -19,6 +19,8 @@ pub struct Counters {
     pub launches: u64,
     pub blas_calls: u64,
     pub miopen_calls: u64,
+    /// Calls of RCCL's: collectives, sends and receives.
+    pub collectives: u64,
     /// Stretches of ops for which a plan had to be compiled, and those that found one in the cache.
     pub plans_compiled: u64,
     pub plan_hits: u64,

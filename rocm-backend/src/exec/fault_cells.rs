@@ -40,6 +40,12 @@ impl FaultCells {
             .or_else(|| attention_fault(op, id, limit))
     }
 
+    /// No kernel that was given this cell may be running.
+    pub fn is_clear(&self, cell: usize) -> bool {
+        // SAFETY: as in `take`.
+        unsafe { self.on_host(cell).read_volatile().op == 0 }
+    }
+
     fn clear(&self, cell: usize) {
         // SAFETY: the cell is aligned and inside the memory, which is only accessed as volatile.
         unsafe { self.on_host(cell).write_volatile(Fault::default()) }

@@ -5,6 +5,7 @@ use super::client::Client;
 use super::context::Context;
 use super::executor::Executor;
 use super::faults::Inherited;
+use super::promise::Promise;
 use super::queue::{spin_for, Queue};
 use super::recorder::{Access, Recorder};
 use super::slot::Slot;
@@ -12,7 +13,7 @@ use super::verdict::Verdict;
 use crate::arch::Target;
 use crate::custom::CustomModules;
 use crate::error::{notice, Result};
-use crate::hip::{fork, Blas, Hip};
+use crate::hip::{fork, Blas, Event, Hip};
 use crate::lower::Launcher;
 use crate::memory::Readback;
 use crate::setup::{Setup, TuningFile};
@@ -35,6 +36,8 @@ pub struct Gpu {
     pub custom_modules: Mutex<CustomModules>,
     /// For callers, whose settings on it must not reach our matmuls.
     pub lent_blas: Mutex<Option<Blas>>,
+    /// For collectives, which need one each while they are in flight.
+    pub spare_events: Mutex<Vec<Event>>,
 }
 
 /// The executor, after it has launched all that was in the queue.
@@ -85,6 +88,7 @@ impl Gpu {
             readback: Mutex::new(Readback::new(context.hip)?),
             custom_modules: Mutex::default(),
             lent_blas: Mutex::default(),
+            spare_events: Mutex::default(),
         })
     }
 
@@ -216,6 +220,13 @@ impl Drained<'_> {
         });
         client.counters.lock().launches += std::mem::take(&mut stream.launches);
         outcome
+    }
+
+    /// For the result of a collective that has just been launched.
+    pub fn promise(&mut self, slot: &Slot, inputs: Inherited, promise: Promise) -> Verdict {
+        let verdict = self.gpu.context.faults.open_with(inputs, Some(promise));
+        slot.set_verdict(Some(verdict.clone()));
+        verdict
     }
 
     /// From now on the buffer is sound only if all of `verdicts` pass.

@@ -1,5 +1,5 @@
 //! Running plans: each thread's recorder, the queue, the plan cache, the executor with its launch
-//! thread, and what becomes of failures. All the locks and launches of the backend are here.
+//! thread, and what becomes of failures. All the launches of our kernels are here.
 //!
 //! Locks are taken in this order: the executor, the list of recorders, one recorder, the queue.
 //! The others are leaves.
@@ -17,6 +17,7 @@ mod missed_updates;
 mod modules;
 mod on_demand;
 mod plan_cache;
+mod promise;
 mod queue;
 mod read_only;
 mod recorder;
@@ -28,8 +29,10 @@ mod trace;
 mod verdict;
 
 pub use client::{Client, Counters};
+pub use faults::{Faults, Inherited};
 pub use gpu::Gpu;
 pub use job::Reply;
+pub use promise::Promise;
 pub use recorder::{Access, Destination, Recorder};
 pub use slot::{Handle, Slot};
 pub use verdict::Verdict;

@@ -90,6 +90,11 @@ impl Verdict {
         self.0.outcome.get()?.as_ref()
     }
 
+    /// `None` while it is open.
+    pub fn outcome(&self) -> Option<Option<&Arc<Failure>>> {
+        self.0.outcome.get().map(Option::as_ref)
+    }
+
     pub fn has_passed(&self) -> bool {
         matches!(self.0.outcome.get(), Some(None))
     }

@@ -138,6 +138,15 @@ pub fn file_of(function: *const c_void) -> Option<PathBuf> {
     Some(OsStr::from_bytes(file.to_bytes()).into())
 }
 
+/// The library from which `file`, which is loaded, or one that it needs, has `function`.
+pub fn provider(file: &Path, function: &CStr) -> Option<PathBuf> {
+    // SAFETY: the library is already running, and the symbol is only used as an address.
+    unsafe {
+        let library = Library::new(file).ok()?;
+        file_of(*library.get(function.to_bytes_with_nul()).ok()?)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

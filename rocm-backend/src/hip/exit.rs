@@ -31,6 +31,7 @@ const LIBRARIES: &[&str] = &[
     "librocblas",
     "libhipblaslt",
     "libMIOpen",
+    "librccl",
 ];
 
 /// Waits for a stream, even during the exit.

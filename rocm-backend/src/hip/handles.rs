@@ -129,6 +129,11 @@ impl Event {
         Self::with_flags(hip, sys::hipEventDisableTiming)
     }
 
+    /// A thread that waits for it sleeps, and does not spin.
+    pub fn sleeping(hip: &'static Hip) -> Result<Self> {
+        Self::with_flags(hip, sys::hipEventDisableTiming | sys::hipEventBlockingSync)
+    }
+
     pub fn timed(hip: &'static Hip) -> Result<Self> {
         Self::with_flags(hip, 0)
     }

@@ -9,6 +9,7 @@ mod hipblaslt;
 pub mod hiprtc;
 mod imports;
 mod miopen;
+mod rccl;
 mod rocblas;
 mod runtime;
 mod sys;
@@ -16,5 +17,6 @@ mod tensile;
 
 pub use handles::{Event, Function, LaunchConfig, Module, PinnedMemory, Stream};
 pub use miopen::{ConvProblem, Miopen};
+pub use rccl::{reduced_type, Collective, Comm, Rccl, ReduceOp};
 pub use rocblas::{Blas, Gemm, GemmOperand};
 pub use runtime::{GpuInfo, Hip, Refusal};

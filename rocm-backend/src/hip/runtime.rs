@@ -199,6 +199,19 @@ impl Hip {
         }
     }
 
+    /// Whether one GPU's kernels can be given the other's memory.
+    pub fn reaches(&self, from: usize, to: usize) -> Result<bool> {
+        let mut can = 0;
+        // SAFETY: `can` outlives the call.
+        unsafe {
+            call!(
+                self,
+                hipDeviceCanAccessPeer(&mut can, from as i32, to as i32)
+            )?
+        };
+        Ok(can != 0)
+    }
+
     /// The current device is per thread, and other libraries change it: set it on each entry.
     pub fn make_current(&self, ordinal: usize) -> Result<()> {
         // SAFETY: takes no pointer.

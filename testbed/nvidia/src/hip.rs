@@ -69,6 +69,13 @@ pub unsafe extern "C" fn hipGetDevice(out: *mut c_int) -> Status {
     SUCCESS
 }
 
+/// The bridge never gives one GPU another's memory.
+#[no_mangle]
+pub unsafe extern "C" fn hipDeviceCanAccessPeer(out: *mut c_int, _: c_int, _: c_int) -> Status {
+    out.write(0);
+    SUCCESS
+}
+
 #[no_mangle]
 pub unsafe extern "C" fn hipMalloc(out: *mut Handle, bytes: usize) -> Status {
     if bytes == 0 {

@@ -17,6 +17,7 @@ mod machine;
 mod preload;
 mod stats;
 mod target;
+mod topology;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

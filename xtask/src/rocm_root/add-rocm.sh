@@ -22,7 +22,9 @@ for release in $ROCM_RELEASES; do
             packages="hipcc libamdhip64-dev librocblas-dev/$suite"
             # Only hipBLASLt has kernels of AMD's with gfx1201's matrix instructions.
             # Debian's MIOpen 6 starts a compiler that only the root has, and 7 uses hiprtc.
-            [ "$ROCM_RELEASES" != 7 ] || packages="libhipblaslt1/$suite libmiopen-dev/$suite $packages"
+            [ "$ROCM_RELEASES $ROCM_PARTS" != "7 all" ] ||
+                packages="libhipblaslt1/$suite libmiopen-dev/$suite $packages"
+            [ "$ROCM_PARTS" != rccl ] || packages="librccl-dev/$suite $packages"
             [ "$ROCM_PARTS" != runtime ] ||
                 packages="libamdhip64-$release/$suite libhiprtc$release libhiprtc-builtins$release"
             # This is the host's apt: without the option, its dpkg would install on the host.

@@ -1,5 +1,6 @@
 //! Makes a Debian root with ROCm in it.
 
+use super::Parts;
 use crate::host::{self, as_root, on_path, run};
 use crate::process::write_executable;
 use anyhow::Result;
@@ -15,14 +16,15 @@ const UNUSED_TARGETS: [&str; 7] = [
     "gfx803", "gfx900", "gfx908", "gfx1010", "gfx1101", "gfx1102", "gfx1200",
 ];
 
-/// Installs the first of `releases`, such as "6 7", that Debian has. The runtime is HIP and hiprtc.
-pub fn root(root: &Path, releases: &str, is_runtime: bool) -> Result<()> {
+/// Installs the first of `releases`, such as "6 7", that Debian has.
+pub fn root(root: &Path, releases: &str, parts: Parts) -> Result<()> {
     if !on_path("mmdebstrap") || !Path::new(KEYRING).exists() {
         host::install(&["mmdebstrap", "debian-archive-keyring"])?;
     }
-    let (parts, size) = match is_runtime {
-        true => ("runtime", "takes about 400 MB"),
-        false => ("all", "takes up to 4 GB"),
+    let (parts, size) = match parts {
+        Parts::Runtime => ("runtime", "takes about 400 MB"),
+        Parts::Usual => ("all", "takes up to 4 GB"),
+        Parts::Rccl => ("rccl", "takes about 3 GB"),
     };
     eprintln!(
         "Installing ROCm from Debian in {} (once; {size})",

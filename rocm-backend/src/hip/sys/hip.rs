@@ -81,6 +81,7 @@ where
     }
 }
 pub const hipStreamNonBlocking: u32 = 1;
+pub const hipEventBlockingSync: u32 = 1;
 pub const hipEventDisableTiming: u32 = 2;
 pub const hipHostMallocMapped: u32 = 2;
 #[repr(C)]
@@ -651,6 +652,11 @@ pub struct Api {
         stream: hipStream_t,
     ) -> hipError_t,
     pub hipMemGetInfo: unsafe extern "C" fn(free: *mut usize, total: *mut usize) -> hipError_t,
+    pub hipDeviceCanAccessPeer: unsafe extern "C" fn(
+        canAccessPeer: *mut ::std::os::raw::c_int,
+        deviceId: ::std::os::raw::c_int,
+        peerDeviceId: ::std::os::raw::c_int,
+    ) -> hipError_t,
     pub hipModuleGetFunction: unsafe extern "C" fn(
         function: *mut hipFunction_t,
         module: hipModule_t,
@@ -715,6 +721,7 @@ impl Api {
         let hipMemcpyHtoDAsync = __library.get(b"hipMemcpyHtoDAsync\0").map(|sym| *sym)?;
         let hipMemcpyDtoHAsync = __library.get(b"hipMemcpyDtoHAsync\0").map(|sym| *sym)?;
         let hipMemGetInfo = __library.get(b"hipMemGetInfo\0").map(|sym| *sym)?;
+        let hipDeviceCanAccessPeer = __library.get(b"hipDeviceCanAccessPeer\0").map(|sym| *sym)?;
         let hipModuleGetFunction = __library.get(b"hipModuleGetFunction\0").map(|sym| *sym)?;
         let hipModuleLoadData = __library.get(b"hipModuleLoadData\0").map(|sym| *sym)?;
         let hipModuleLaunchKernel = __library.get(b"hipModuleLaunchKernel\0").map(|sym| *sym)?;
@@ -740,6 +747,7 @@ impl Api {
             hipMemcpyHtoDAsync,
             hipMemcpyDtoHAsync,
             hipMemGetInfo,
+            hipDeviceCanAccessPeer,
             hipModuleGetFunction,
             hipModuleLoadData,
             hipModuleLaunchKernel,
@@ -850,6 +858,14 @@ impl Api {
     }
     pub unsafe fn hipMemGetInfo(&self, free: *mut usize, total: *mut usize) -> hipError_t {
         (self.hipMemGetInfo)(free, total)
+    }
+    pub unsafe fn hipDeviceCanAccessPeer(
+        &self,
+        canAccessPeer: *mut ::std::os::raw::c_int,
+        deviceId: ::std::os::raw::c_int,
+        peerDeviceId: ::std::os::raw::c_int,
+    ) -> hipError_t {
+        (self.hipDeviceCanAccessPeer)(canAccessPeer, deviceId, peerDeviceId)
     }
     pub unsafe fn hipModuleGetFunction(
         &self,

@@ -1,4 +1,4 @@
-//! Raw bindings, loaded at run time. `cargo xtask bindings` writes the four files.
+//! Raw bindings, loaded at run time. `cargo xtask bindings` writes the files.
 
 #![allow(
     dead_code,
@@ -16,6 +16,7 @@
 pub mod hip;
 pub mod hiprtc;
 pub mod miopen;
+pub mod rccl;
 pub mod rocblas;
 #[cfg(test)]
 #[cfg(feature = "rocm")]

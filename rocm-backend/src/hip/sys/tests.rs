@@ -113,7 +113,8 @@ fn the_installed_headers_agree() {
     let claims = [
         &[format!("sizeof(hipDeviceProp_tR0600) == {size}")][..],
         &fields!(name gcnArchName warpSize multiProcessorCount totalGlobalMem integrated),
-        &constants!(hip: hipSuccess hipErrorOutOfMemory hipStreamNonBlocking hipEventDisableTiming hipHostMallocMapped),
+        &constants!(hip: hipSuccess hipErrorOutOfMemory hipStreamNonBlocking hipEventDisableTiming
+            hipEventBlockingSync hipHostMallocMapped),
         &constants!(hiprtc: HIPRTC_SUCCESS),
         &constants!(rocblas: rocblas_status_success rocblas_operation_none rocblas_operation_transpose
             rocblas_datatype_f16_r rocblas_datatype_bf16_r rocblas_datatype_f32_r rocblas_datatype_f64_r
@@ -122,7 +123,7 @@ fn the_installed_headers_agree() {
             hipMemGetInfo hipMalloc hipFree hipHostMalloc hipHostGetDevicePointer hipMemcpyHtoDAsync
             hipMemcpyDtoHAsync hipStreamCreateWithFlags hipStreamSynchronize hipEventCreateWithFlags
             hipEventRecord hipEventSynchronize hipEventElapsedTime hipModuleLoadData hipModuleGetFunction
-            hipModuleLaunchKernel hipGetErrorString hipGetLastError),
+            hipModuleLaunchKernel hipGetErrorString hipGetLastError hipDeviceCanAccessPeer),
         &functions!(hiprtc: hiprtcCreateProgram hiprtcCompileProgram hiprtcDestroyProgram hiprtcGetProgramLog
             hiprtcGetProgramLogSize hiprtcGetCode hiprtcGetCodeSize),
         &functions!(rocblas: rocblas_create_handle rocblas_set_stream rocblas_status_to_string

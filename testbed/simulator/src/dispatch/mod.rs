@@ -23,6 +23,8 @@ use std::time::{Duration, Instant};
 const ALONE_FOR: Duration = Duration::from_micros(300);
 /// A wave gives way after this many blocks, in case it is waiting for another.
 const BLOCKS_PER_TURN: usize = 4096;
+/// RCCL's waves spend most of their time doing just that.
+const BLOCKS_PER_SHORT_TURN: usize = 128;
 
 static CORES: LazyLock<usize> =
     LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
@@ -36,6 +38,7 @@ pub struct Dispatch<'a> {
     descriptor: KernelDescriptor,
     gpu: usize,
     strict: bool,
+    waits_for_peers: bool,
     workgroups: [u64; 3],
     /// The nth workgroup to start is `first + n * stride`, modulo their number.
     first: u64,
@@ -51,12 +54,18 @@ struct ComputeUnit {
     group: Group,
 }
 
-/// Whether a kernel is one of rocBLAS's or HIP's own. These rely on what the hardware does with
-/// stray LDS accesses, so the LDS and barrier checks leave them alone.
+/// Whether a kernel is one of rocBLAS's, RCCL's or HIP's own. These rely on what the hardware does
+/// with stray LDS accesses, or make barriers of atomics, so the LDS and barrier checks skip them.
 pub fn is_amds(kernel: &str) -> bool {
     kernel.starts_with("Cijk_")
         || kernel.starts_with("__amd_rocclr_")
         || kernel.contains("rocblas_")
+        || is_rccls(kernel)
+}
+
+/// Its workgroups wait for those of other GPUs, which may start in another order.
+fn is_rccls(kernel: &str) -> bool {
+    kernel.contains("ncclDevKernel")
 }
 
 impl<'a> Dispatch<'a> {
@@ -93,6 +102,7 @@ impl<'a> Dispatch<'a> {
             descriptor,
             gpu,
             strict: CONFIG.checks && !is_amds(name),
+            waits_for_peers: is_rccls(name),
             workgroups: array::from_fn(|axis| {
                 packet.grid[axis]
                     .div_ceil(packet.workgroup[axis].into())
@@ -120,6 +130,14 @@ impl<'a> Dispatch<'a> {
                 ..Default::default()
             };
             stats::record(self.name, one);
+        }
+        if self.waits_for_peers {
+            return thread::scope(|scope| {
+                for _ in 1..self.count() {
+                    scope.spawn(|| self.work(|| ()));
+                }
+                self.work(|| ());
+            });
         }
         if CONFIG.counts_cost() {
             return cost::record(&self.measure());
@@ -248,6 +266,9 @@ impl<'a> Dispatch<'a> {
             }
             let find = |state| waves.iter().position(|wave| wave.state == state);
             if find(State::Running).is_some() {
+                if self.waits_for_peers {
+                    thread::yield_now();
+                }
                 continue;
             }
             let Some(waiting) = find(State::AtBarrier) else {
@@ -269,8 +290,13 @@ impl<'a> Dispatch<'a> {
     }
 
     fn run_wave(&self, wave: &mut Wave, group: &mut Group) -> Result<(), (u64, Fault)> {
-        let (mut last_instruction, checks) = (wave.pc, CONFIG.checks);
-        for _ in 0..BLOCKS_PER_TURN {
+        // On gfx9, RCCL takes flat loads of global memory to complete in turn, and the model does not.
+        let (mut last_instruction, checks) = (wave.pc, CONFIG.checks && !self.waits_for_peers);
+        let turn = match self.waits_for_peers {
+            true => BLOCKS_PER_SHORT_TURN,
+            false => BLOCKS_PER_TURN,
+        };
+        for _ in 0..turn {
             if wave.state != State::Running {
                 break;
             }

@@ -3,9 +3,9 @@
 use super::{
     answer, answer_text, visit, Status, Visitor, INVALID_ARGUMENT, SUCCESS, TICKS_PER_SECOND,
 };
-use crate::allocations;
 use crate::config::CONFIG;
 use crate::target::Target;
+use crate::{allocations, topology};
 use std::ffi::c_void;
 
 /// 1 is the CPU, and the GPUs follow. An ISA has its GPU's handle.
@@ -81,7 +81,7 @@ unsafe extern "C" fn hsa_agent_get_info(agent: Agent, attribute: u32, out: *mut 
         COMPUTE_UNITS | COOPERATIVE_COMPUTE_UNITS => answer(out, target.compute_units),
         CLOCK_MHZ | MEMORY_MHZ => answer(out, 2000u32),
         DRIVER_NODE_ID => answer(out, agent.0 as u32 - 1),
-        PCI_ADDRESS => answer(out, (agent.0 as u32) << 8),
+        PCI_ADDRESS => answer(out, gpu.map_or(0, topology::pci_address)),
         MEMORY_WIDTH => answer(out, 384u32),
         MAX_WAVES_PER_CU => answer(out, 32u32),
         SIMDS_PER_CU => answer(out, target.wave_size() / 16),

@@ -6,7 +6,7 @@ use super::syntax::Instruction;
 use crate::machine::{sgpr, State, Wave};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-const NO_EFFECT: [&str; 22] = [
+const NO_EFFECT: [&str; 23] = [
     "s_nop",
     "v_nop",
     "s_wait",
@@ -14,6 +14,7 @@ const NO_EFFECT: [&str; 22] = [
     "s_clause",
     "s_setprio",
     "s_sleep",
+    "s_wakeup",
     "s_inst_prefetch",
     "s_set_inst_prefetch_distance",
     "s_prefetch_",
