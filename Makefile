@@ -1,5 +1,5 @@
 .PHONY: help run finetune gguf example wheel dist build-docker build-cpu lint references
-.PHONY: test test-all test-amdclang test-ecosystem test-examples test-fork test-miopen test-models test-rocm7 test-targets
+.PHONY: test test-all test-amdclang test-ecosystem test-examples test-fork test-miopen test-models test-rccl test-rocm7 test-targets
 
 TARGETS := gfx1100 gfx90a
 ALL_TARGETS := gfx1100 gfx90a gfx942 gfx1201 gfx1030 gfx1151 gfx906
@@ -59,6 +59,9 @@ test-ecosystem: ## Tests other people's crates, ONNX, the wheel and llama.cpp wi
 
 test-examples: ## Compiles all of Candle's examples, and runs some
 	cargo xtask test-examples
+
+test-rccl: ## Tests collectives, with RCCL on two and four simulated GPUs
+	cargo xtask test-rccl --arch $(ARCH_LIST)
 
 test-fork: ## Builds the fork and its tarball, and installs from each
 	cargo test --package xtask --test fork_builds -- --nocapture --test-threads=1

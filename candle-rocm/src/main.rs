@@ -1,6 +1,7 @@
 //! Tools for Candle on AMD GPUs.
 
 mod agreement;
+mod all_reduce_speed;
 mod bench;
 mod check;
 mod child;
@@ -23,7 +24,7 @@ use std::process::ExitCode;
 enum Command {
     /// Chat with a language model on an AMD GPU, or have it answer one prompt
     Run(run::Options),
-    /// Train a LoRA adapter for a Llama model on an AMD GPU
+    /// Train a LoRA adapter for a Llama model on one or more AMD GPUs
     Finetune(finetune::Options),
     /// Quantize a language model into one GGUF file
     Gguf(gguf::Options),
@@ -43,6 +44,9 @@ enum Command {
     /// A part of `report`
     #[command(hide = true)]
     LaunchGap(launch_gap::Options),
+    /// A part of `report`
+    #[command(hide = true)]
+    AllReduceSpeed(all_reduce_speed::Options),
     /// A part of `run` and `finetune`
     #[command(hide = true)]
     Render,
@@ -50,6 +54,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let command = Command::parse();
+    gpu::keep_rccl_on_loopback();
     // These commands' errors are about the user's files, and those of the others may be pasted.
     let is_pasted = !matches!(
         command,
@@ -70,6 +75,7 @@ fn main() -> ExitCode {
         Command::Report(options) => report::run(&options),
         Command::TryGpu(options) => doctor::trial::run(&options),
         Command::LaunchGap(options) => launch_gap::run(&options),
+        Command::AllReduceSpeed(options) => all_reduce_speed::run(&options),
         Command::Bench(options) => return bench::run(&options, gpu::open),
     };
     match outcome {

@@ -1,6 +1,7 @@
 //! `candle-rocm report`: all that we would ask the owner of a card, as one Markdown file.
 
 use crate::child::{self, Ending, Line};
+use crate::gpu;
 use crate::privacy::anonymous;
 use anyhow::{ensure, Context, Result};
 use rocm_backend::probe;
@@ -47,7 +48,12 @@ pub fn run(options: &Options) -> Result<()> {
             None,
         )?;
         if !report.has_hung {
-            report.speed(&device, least_shrink(options.device))?;
+            let shrink = report.shrink(&device)?.max(least_shrink(options.device));
+            report.speed(&device, shrink)?;
+            if gpu::team_of(options.device).len() > 1 && probe::rccl().is_ok() {
+                let arguments = format!("all-reduce-speed --shrink {shrink} {device}");
+                report.part("Speed between the GPUs", &arguments, None)?;
+            }
         }
     }
     let outcome = match &report.failed[..] {
@@ -121,8 +127,7 @@ impl Report {
         Ok(ending.is_success())
     }
 
-    fn speed(&mut self, device: &str, least_shrink: usize) -> Result<()> {
-        let shrink = self.shrink(device)?.max(least_shrink);
+    fn speed(&mut self, device: &str, shrink: usize) -> Result<()> {
         let bench = |cases| format!("bench {cases} --shrink {shrink} {device}");
         self.part(
             &format!("Speed, with sizes divided by {shrink}"),

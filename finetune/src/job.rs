@@ -6,6 +6,7 @@ use crate::data::{DataFile, Dataset, Example, Render, Tokenization};
 use crate::fingerprint;
 use crate::llama::{shape_of, Llama};
 use crate::output::Output;
+use crate::peers::Peers;
 use crate::settings::Settings;
 use crate::trainer::{Step, Trainer};
 use anyhow::{ensure, Context, Result};
@@ -15,6 +16,7 @@ use model_files::hub::Need;
 use model_files::source::{locate, Source};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 pub struct Job {
     /// OWNER/NAME on huggingface.co, a folder, or a GGUF file.
@@ -63,16 +65,21 @@ pub enum Event<'a> {
 }
 
 impl Job {
-    pub fn run(&self, device: &Device, mut report: impl FnMut(Event) -> Result<()>) -> Result<()> {
+    /// Rank 0 alone uses the output folder, so the ranks need no files in common.
+    pub fn run(
+        &self,
+        device: &Device,
+        peers: Arc<dyn Peers>,
+        mut report: impl FnMut(Event) -> Result<()>,
+    ) -> Result<()> {
         let settings = &self.settings;
         settings.check()?;
-        let (output, saved) = Output::open(&self.output)?;
+        let opened = (peers.rank() == 0).then(|| Output::open(&self.output));
+        let (output, saved) = opened.transpose()?.unzip();
+        let (saved, time) = starting_point(saved.flatten(), &peers, device)?;
         let source = Source::open(&locate(&self.model, Need::Decoder)?)?;
         source.check_dtype(settings.dtype)?;
         let shape = shape_of(&source)?;
-        let time = saved
-            .as_ref()
-            .map_or_else(local_time, |saved| saved.progress.time);
         let data = self.dataset(&source, time)?;
         let steps = self.steps(&data);
         let mut progress = Progress {
@@ -81,6 +88,7 @@ impl Job {
             time,
             exports: Vec::new(),
         };
+        self.check_like_first(&progress.recipe, steps, &peers, device)?;
         let Settings {
             rank, alpha, seed, ..
         } = *settings;
@@ -92,7 +100,9 @@ impl Job {
             adapter = adapter.with_tensors(saved.adapter, &shape, Some(&targets))?;
             (progress, optimizer) = (saved.progress, Some(saved.optimizer));
             // A kill may have come between the checkpoint and these files.
-            output.export(&self.config_file(&adapter), &adapter.weights_file()?)?;
+            if let Some(output) = &output {
+                output.export(&self.config_file(&adapter), &adapter.weights_file()?)?;
+            }
         }
         let done = progress.steps;
         report(Event::Prepared {
@@ -107,15 +117,17 @@ impl Job {
 
         let model = Llama::load(&source, settings.dtype, device)?;
         let mut trainer = Trainer::new(model, &adapter, settings)?;
+        trainer.peers = peers;
         if let Some(state) = optimizer {
             trainer.optimizer.set_state(&state)?;
         }
-        let trained = self.train(&mut trainer, &data, &output, &mut progress, report);
+        let trained = self.train(&mut trainer, &data, output.as_ref(), &mut progress, report);
         trained.with_context(|| match progress.steps {
+            _ if output.is_none() => "training stopped".to_owned(),
             0 => "training stopped before its first save".to_owned(),
             saved => format!(
                 "training stopped, and {} has step {saved}",
-                output.path.display()
+                self.output.display()
             ),
         })
     }
@@ -124,7 +136,7 @@ impl Job {
         &self,
         trainer: &mut Trainer,
         data: &Dataset,
-        output: &Output,
+        output: Option<&Output>,
         progress: &mut Progress,
         mut report: impl FnMut(Event) -> Result<()>,
     ) -> Result<()> {
@@ -157,8 +169,10 @@ impl Job {
             if !held_out.is_empty() {
                 report(Event::Evaluated { done, loss })?;
             }
-            self.save(trainer, done, output, progress)?;
-            report(Event::Saved { done })?;
+            if let Some(output) = output {
+                self.save(trainer, done, output, progress)?;
+                report(Event::Saved { done })?;
+            }
         }
         Ok(())
     }
@@ -233,7 +247,49 @@ impl Job {
         Ok(())
     }
 
+    /// Gradients of other examples or settings would add up just as well.
+    fn check_like_first(
+        &self,
+        recipe: &Recipe,
+        steps: usize,
+        peers: &Arc<dyn Peers>,
+        device: &Device,
+    ) -> Result<()> {
+        let mut own = recipe.clone();
+        for (name, value) in [("steps", steps), ("save-every", self.save_every.get())] {
+            own.options.insert(name.into(), value.to_string());
+        }
+        let Some(first) = peers.hear_first(device, || Ok(serde_json::to_vec(&own)?))? else {
+            return Ok(());
+        };
+        let differences = serde_json::from_slice::<Recipe>(&first)?.differences(&own);
+        ensure!(
+            differences.is_empty(),
+            "rank {}'s job is not rank 0's: {}",
+            peers.rank(),
+            differences.join("; ")
+        );
+        Ok(())
+    }
+
     fn config_file(&self, adapter: &Adapter) -> String {
         adapter.config_file(&self.model.to_string_lossy())
     }
+}
+
+/// Rank 0's checkpoint if it has one, and when its run began.
+fn starting_point(
+    mut saved: Option<Checkpoint>,
+    peers: &Arc<dyn Peers>,
+    device: &Device,
+) -> Result<(Option<Checkpoint>, i64)> {
+    let file = || saved.as_ref().map_or(Ok(Vec::new()), Checkpoint::serialize);
+    if let Some(file) = peers.hear_first(device, file)?.filter(|it| !it.is_empty()) {
+        saved = Some(Checkpoint::parse(&file)?);
+    }
+    let mut time = (saved.as_ref()).map_or_else(local_time, |saved| saved.progress.time);
+    if let Some(first) = peers.hear_first(device, || Ok(serde_json::to_vec(&time)?))? {
+        time = serde_json::from_slice(&first)?;
+    }
+    Ok((saved, time))
 }

@@ -11,6 +11,7 @@ pub mod generate;
 pub mod job;
 pub mod llama;
 mod output;
+pub mod peers;
 pub mod settings;
 pub mod shape;
 mod tensor_file;

@@ -5,11 +5,13 @@ use crate::backward::Pass;
 use crate::batch::{groups, Batch};
 use crate::data::Example;
 use crate::llama::{Deltas, Llama};
+use crate::peers::{Alone, Peers};
 use crate::settings::Settings;
 use anyhow::{ensure, Context, Result};
 use candle_core::backprop::GradStore;
-use candle_core::{Tensor, Var};
+use candle_core::{DType, Tensor, Var};
 use candle_nn::{AdamW, Optimizer, ParamsAdamW};
+use std::sync::Arc;
 
 pub struct Trainer {
     model: Llama,
@@ -19,6 +21,8 @@ pub struct Trainer {
     settings: Settings,
     /// About how much memory may go to activations that then need not be computed again.
     pub activation_bytes: usize,
+    /// Each must be given the same examples, and takes its share of them.
+    pub peers: Arc<dyn Peers>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -47,6 +51,7 @@ impl Trainer {
             adapter,
             settings: settings.clone(),
             activation_bytes: 2 << 30,
+            peers: Arc::new(Alone),
         })
     }
 
@@ -57,8 +62,9 @@ impl Trainer {
     /// Every counted token weighs the same, however the examples fall into batches. If the loss or
     /// a gradient is not finite, it fails and changes nothing.
     pub fn step(&mut self, examples: &[&Example], learning_rate: f64) -> Result<Step> {
-        let (loss, gradient) = self.gradient(examples, counted(examples)?)?;
-        let loss = finite("loss", &loss)?;
+        let own = self.gradient(&self.peers.share(examples), counted(examples)?)?;
+        let (all, count) = (self.peers.sum(&own)?, self.parameters());
+        let (gradient, loss) = (all.narrow(0, 0, count)?, finite("loss", &all.get(count)?)?);
         let gradient_norm = finite("gradient", &gradient.sqr()?.sum_all()?.sqrt()?)?;
         let (clip, norm) = (self.settings.clip, f64::from(gradient_norm));
         let share = if clip > 0. && norm > clip {
@@ -76,17 +82,26 @@ impl Trainer {
     /// The mean over the counted tokens.
     pub fn loss(&self, examples: &[&Example]) -> Result<f32> {
         let (tokens, frozen) = (counted(examples)?, self.frozen()?);
-        let losses = (self.batches(examples))
+        let losses = (self.batches(&self.peers.share(examples)))
             .map(|batch| Pass::new(&self.model, &batch?, tokens)?.loss(&frozen));
-        finite(
-            "loss",
-            &Tensor::stack(&losses.collect::<Result<Vec<_>>>()?, 0)?.sum_all()?,
-        )
+        let own = match &losses.collect::<Result<Vec<_>>>()?[..] {
+            [] => Tensor::zeros((), DType::F32, &self.model.device)?,
+            losses => Tensor::stack(losses, 0)?.sum_all()?,
+        };
+        finite("loss", &self.peers.sum(&own)?)
     }
 
-    /// These examples' part of a mean over `tokens` tokens, and its gradient as one vector. Parts
-    /// add up to the whole step's.
-    fn gradient(&self, examples: &[&Example], tokens: usize) -> Result<(Tensor, Tensor)> {
+    fn parameters(&self) -> usize {
+        self.adapter.matrices().map(Tensor::elem_count).sum()
+    }
+
+    /// The gradient of these examples' part of a mean over `tokens` tokens, and then that part. They
+    /// are one vector, so that one collective adds the ranks' parts up to the whole step's.
+    fn gradient(&self, examples: &[&Example], tokens: usize) -> Result<Tensor> {
+        if examples.is_empty() {
+            let count = self.parameters() + 1;
+            return Ok(Tensor::zeros(count, DType::F32, &self.model.device)?);
+        }
         let (tracked, frozen) = (self.model.deltas(&self.adapter)?, self.frozen()?);
         let mut sums: Vec<Option<Tensor>> = vec![None; self.adapter.matrices().count()];
         let mut collect = |gradients: &mut GradStore| {
@@ -109,11 +124,9 @@ impl Trainer {
             losses.push(pass.backward(&tracked, &frozen, self.activation_bytes, &mut collect)?);
         }
         let sums = sums.into_iter().collect::<Option<Vec<_>>>();
-        let sums = sums.context("a matrix of the adapter got no gradient")?;
-        Ok((
-            Tensor::stack(&losses, 0)?.sum_all()?,
-            Tensor::cat(&sums, 0)?,
-        ))
+        let mut parts = sums.context("a matrix of the adapter got no gradient")?;
+        parts.push(Tensor::stack(&losses, 0)?.sum_keepdim(0)?);
+        Ok(Tensor::cat(&parts, 0)?)
     }
 
     fn update(&mut self, gradient: &Tensor, learning_rate: f64) -> Result<()> {

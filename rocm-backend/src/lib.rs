@@ -25,7 +25,9 @@ mod setup;
 pub use arch::{Arch, AttentionAlgo, ConvAlgo, Forced, Limits, MatmulAlgo, Target, Tuning};
 pub use arch::{BlasTuning, Tunable, Unfit, Value as TunedValue};
 pub use custom::{CustomKernel, KernelSource};
-pub use device::{Argument, Buffer, Communicator, CustomOpScope, Device, Operand, Output, Part, View};
+pub use device::{
+    Argument, Buffer, Communicator, CustomOpScope, Device, Operand, Output, Part, View,
+};
 pub use error::{Error, Result};
 pub use exec::Counters;
 pub use hip::{Collective, GpuInfo, LaunchConfig, ReduceOp};

@@ -4,15 +4,19 @@ use crate::fork::cargo_toml::{strings, Manifest};
 use crate::overlay::opened;
 use crate::paths::target_folder;
 use crate::process::{cargo, execute, with_gpu};
+use crate::references::python;
 use crate::run::{announce, exit_on_failure, has_gpu};
-use crate::{ecosystem, host};
-use anyhow::{bail, ensure, Context, Result};
+use crate::{ecosystem, host, rccl};
+use anyhow::{bail, Context, Result};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 use toml_edit::Item;
+
+/// The feature of the examples that take several GPUs.
+const MULTIPROCESS: &str = "multiprocess";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,7 +36,11 @@ pub fn run(args: Args) -> Result<()> {
     features.extend(args.features);
     let on_gpu = has_gpu()?;
     announce(on_gpu);
-    let mut command = examples.cargo(on_gpu, "run", features)?;
+    let launcher = match !on_gpu && features.iter().any(|it| it == MULTIPROCESS) {
+        true => on_simulated_gpus()?,
+        false => with_gpu(on_gpu, cargo().get_program())?,
+    };
+    let mut command = examples.cargo(launcher, "run", features)?;
     command.args(["--example", &args.name, "--"]);
     exit_on_failure(command.args(args.arguments).status()?);
     Ok(())
@@ -51,19 +59,35 @@ pub fn test() -> Result<()> {
     check_all()?;
     let on_gpu = has_gpu()?;
     let features = ["candle-datasets", "onnx", "symphonia"].map(String::from);
-    let build = Examples::open()?.cargo(on_gpu, "build", features)?;
+    let launcher = with_gpu(on_gpu, cargo().get_program())?;
+    let build = Examples::open()?.cargo(launcher, "build", features)?;
     let mut tests = ecosystem::pytest(on_gpu)?;
     tests.env("ECOSYSTEM_BUILD_EXAMPLE", ecosystem::words(&build));
     execute(tests.arg("testbed/ecosystem/test_examples.py"))
 }
 
+fn on_simulated_gpus() -> Result<Command> {
+    let mut command = rccl::four_gpus("gfx1100", &["--no-checks"])?;
+    command.arg(cargo().get_program());
+    Ok(command)
+}
+
+pub fn test_multiprocess() -> Result<()> {
+    let mut run = Examples::open()?.cargo(on_simulated_gpus()?, "run", [])?;
+    run.args(["--example", "llama_multiprocess", "--"]);
+    let mut tests = python()?;
+    tests.args(["-m", "pytest", "--verbose", "-p", "no:cacheprovider"]);
+    tests.env("LLAMA_MULTIPROCESS", ecosystem::words(&run));
+    execute(tests.arg("testbed/collectives/test_example.py"))
+}
+
 /// Names each example, because `--examples` would pass over those that lack a feature.
 fn check_all() -> Result<()> {
-    let mut examples = Examples::open()?;
-    examples.features.retain(|_, needed| !needs_cuda(needed));
+    let examples = Examples::open()?;
     let features = examples.features.values().flatten().cloned();
     let features = features.chain(["rocm-flash-attn".to_owned()]);
-    let mut command = examples.cargo(has_gpu()?, "check", features)?;
+    let launcher = with_gpu(has_gpu()?, cargo().get_program())?;
+    let mut command = examples.cargo(launcher, "check", features)?;
     for name in examples.features.keys() {
         command.args(["--example", name]);
     }
@@ -98,22 +122,16 @@ impl Examples {
                 names.join(", ")
             );
         };
-        ensure!(
-            !needs_cuda(features),
-            "{name} cannot run on ROCm: it needs the features {}",
-            features.join(", ")
-        );
         Ok(features)
     }
 
-    /// It runs in the user's folder, where the paths in their arguments start.
+    /// `command` starts cargo. It runs in the user's folder, where the paths in their arguments start.
     fn cargo(
         &self,
-        on_gpu: bool,
+        mut command: Command,
         subcommand: &str,
         features: impl IntoIterator<Item = String>,
     ) -> Result<Command> {
-        let mut command = with_gpu(on_gpu, cargo().get_program())?;
         command.args([subcommand, "--release", "--features=rocm"]);
         command.arg("--manifest-path").arg(&self.manifest);
         for feature in BTreeSet::from_iter(features) {
@@ -135,10 +153,6 @@ fn required_features(manifest: &str) -> Result<BTreeMap<String, Vec<String>>> {
         Some((example.get("name")?.as_str()?.to_owned(), required))
     });
     Ok(features.collect())
-}
-
-fn needs_cuda(features: &[String]) -> bool {
-    features.iter().any(|feature| feature == "cuda")
 }
 
 #[cfg(test)]
@@ -164,7 +178,9 @@ mod tests {
         assert!(examples.features_of("bert").unwrap().is_empty());
         assert_eq!(examples.features_of("whisper").unwrap(), ["symphonia"]);
         let reason = |name| examples.features_of(name).unwrap_err().to_string();
-        assert!(reason("llama_multiprocess").contains("nccl"));
+        let sharded = examples.features_of("llama_multiprocess").unwrap();
+        assert_eq!(sharded, [MULTIPROCESS]);
+        assert!(examples.features.values().flatten().all(|it| it != "cuda"));
         assert!(reason("brt").contains("no example `brt`") && reason("brt").contains(" bert,"));
     }
 

@@ -14,6 +14,7 @@ mod parity;
 mod paths;
 mod process;
 mod race;
+mod rccl;
 mod rebase;
 mod references;
 mod rocm_root;
@@ -47,6 +48,8 @@ enum Task {
     Example(example::Args),
     /// Check that Candle's examples compile with `rocm`, and run some
     TestExamples,
+    /// Test collectives, with the real RCCL on several simulated GPUs
+    TestRccl(rccl::Args),
     /// Run other people's crates, ONNX models, the wheel and llama.cpp with ours
     TestEcosystem(ecosystem::Args),
     /// Build the Python package with `rocm`, in target/wheels
@@ -89,6 +92,7 @@ fn main() -> anyhow::Result<()> {
         Task::Rebase(args) => rebase::run(args),
         Task::Example(args) => example::run(args),
         Task::TestExamples => example::test(),
+        Task::TestRccl(args) => rccl::test(args),
         Task::TestEcosystem(args) => ecosystem::test(args),
         Task::Wheel => wheel::build().map(|wheel| println!("{}", wheel.display())),
         Task::Run(args) => run::run(args),

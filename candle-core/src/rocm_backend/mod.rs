@@ -40,7 +40,8 @@ pub use quantized::QRocmStorage;
 pub(crate) use quantized::{on_host, qtensor_from_bytes};
 pub(crate) use quantized_file::{read_ggml_tensor, read_gguf_tensor, read_tensor};
 pub use rocm_backend::{
-    Compilation, Counters, Error as RocmError, KernelSource, LaunchConfig, MemoryUse, ReduceOp, Rendezvous,
+    Compilation, Counters, Error as RocmError, KernelSource, LaunchConfig, MemoryUse, ReduceOp,
+    Rendezvous,
 };
 pub use slice::RocmSlice;
 pub use storage::RocmStorage;

@@ -1,5 +1,6 @@
 //! `candle-rocm check`: every family of ops on a GPU against the CPU.
 
+mod collectives;
 mod dense;
 mod inputs;
 mod products;
@@ -9,12 +10,14 @@ mod variants;
 
 use crate::agreement::agree;
 use crate::doctor::{self, Findings};
+use crate::gpu;
 use crate::privacy::anonymous;
 use anyhow::{anyhow, ensure, Result};
 use candle_core::rocm_backend::Compilation;
 use candle_core::{DType, Device};
 use inputs::Inputs;
-use spec::Check;
+use rocm_backend::probe;
+use spec::{Check, NUMBERS};
 use std::io::Write;
 use std::time::Instant;
 
@@ -39,11 +42,17 @@ pub fn run(options: &Options) -> Result<()> {
         Findings::gather(doctor::TIME_LIMIT, &mut out)?;
         writeln!(out)?;
     }
-    let device = crate::gpu::open(options.device).inspect_err(|_| drop(writeln!(out, "```")))?;
+    let device = gpu::open(options.device).inspect_err(|_| drop(writeln!(out, "```")))?;
     writeln!(out, "Checks on {:?}", device.location())?;
-    let mut failed = 0;
+    let team = gpu::team_of(options.device);
+    let is_named = (options.names.iter()).any(|name| collectives::NAME.contains(name));
+    let is_due = options.names.is_empty() && team.len() > 1;
+    // Where they are all that was asked for, an error says what they lack.
+    let has_collectives = (is_named && checks.is_empty())
+        || ((is_named || is_due) && team.len() > 1 && probe::rccl().is_ok());
+    let (count, mut failed) = (checks.len() + usize::from(has_collectives), 0);
     for (check, number) in checks.iter().zip(1..) {
-        write!(out, "[{number:>2}/{}] {:<24}", checks.len(), check.name)?;
+        write!(out, "[{number:>2}/{count}] {:<24}", check.name)?;
         // Otherwise fused kernels would stand in for some of those that are to be checked.
         let gpu = device.as_rocm_device()?;
         gpu.set_fusion(check.name.starts_with("fused"));
@@ -51,33 +60,30 @@ pub fn run(options: &Options) -> Result<()> {
             true => Compilation::AtOnce,
             false => Compilation::Off,
         });
-        let mut failures = Vec::new();
-        for &dtype in check.dtypes {
-            write!(out, " {}", dtype.as_str())?;
-            out.flush()?;
-            failures.extend(
-                compare(check, dtype, &device)
-                    .err()
-                    .map(|error| (dtype, error)),
-            );
-        }
-        writeln!(
-            out,
-            ": {}",
-            if failures.is_empty() { "ok" } else { "FAILED" }
-        )?;
-        for (dtype, error) in &failures {
-            let message = anonymous(&error.to_string());
-            writeln!(
-                out,
-                "        {}: {}",
-                dtype.as_str(),
-                message.lines().next().unwrap_or_default()
-            )?;
-        }
-        failed += usize::from(!failures.is_empty());
+        let compare = |dtype| compare(check, dtype, &device);
+        failed += usize::from(!passes(check.dtypes, compare, &mut out)?);
     }
-    let (passed, seconds) = (checks.len() - failed, start.elapsed().as_secs_f64());
+    if has_collectives {
+        write!(out, "[{count:>2}/{count}] {:<24}", collectives::NAME)?;
+        out.flush()?;
+        let ranks = match team.len() {
+            ..2 => Err("they take two GPUs".to_owned()),
+            _ => gpu::connect(&team).map_err(|error| error.to_string()),
+        };
+        let compare = |dtype| match &ranks {
+            Ok(ranks) => collectives::compare(ranks, dtype),
+            Err(cause) => Err(anyhow!("{cause}")),
+        };
+        let dtypes = if ranks.is_ok() {
+            NUMBERS
+        } else {
+            &NUMBERS[..1]
+        };
+        failed += usize::from(!passes(dtypes, compare, &mut out)?);
+    } else if is_due {
+        writeln!(out, "Collectives are not checked, for lack of RCCL")?;
+    }
+    let (passed, seconds) = (count - failed, start.elapsed().as_secs_f64());
     writeln!(
         out,
         "\n{passed} passed and {failed} failed, in {seconds:.0} s\n```"
@@ -87,6 +93,28 @@ pub fn run(options: &Options) -> Result<()> {
         "please paste the report above into a bug report"
     );
     Ok(())
+}
+
+/// Finishes a check's line, and lists its failures below that.
+fn passes(
+    dtypes: &[DType],
+    compare: impl Fn(DType) -> Result<()>,
+    out: &mut impl Write,
+) -> Result<bool> {
+    let mut failures = Vec::new();
+    for &dtype in dtypes {
+        write!(out, " {}", dtype.as_str())?;
+        out.flush()?;
+        failures.extend(compare(dtype).err().map(|error| (dtype, error)));
+    }
+    let verdict = if failures.is_empty() { "ok" } else { "FAILED" };
+    writeln!(out, ": {verdict}")?;
+    for (dtype, error) in &failures {
+        let message = anonymous(&error.to_string());
+        let first_line = message.lines().next().unwrap_or_default();
+        writeln!(out, "        {}: {first_line}", dtype.as_str())?;
+    }
+    Ok(failures.is_empty())
 }
 
 fn select(names: &[String]) -> Result<Vec<&'static Check>> {
@@ -100,12 +128,12 @@ fn select(names: &[String]) -> Result<Vec<&'static Check>> {
         .into_iter()
         .flatten()
     };
+    let known = Vec::from_iter(all().map(|check| check.name).chain([collectives::NAME]));
     for name in names {
-        let known = || Vec::from_iter(all().map(|check| check.name)).join(", ");
         ensure!(
-            all().any(|check| check.name.contains(name)),
+            known.iter().any(|known| known.contains(name)),
             "no check's name contains `{name}`; the checks are {}",
-            known()
+            known.join(", ")
         );
     }
     let is_wanted =

@@ -2,6 +2,7 @@
 
 pub mod trial;
 
+use crate::gpu;
 use crate::privacy::anonymous;
 use anyhow::{ensure, Result};
 use rocm_backend::probe::{self, Problem};
@@ -57,6 +58,8 @@ struct Gpu {
     /// The one that is in use.
     tuning_file: Option<String>,
     usable: bool,
+    /// The other GPUs whose memory it can use directly.
+    reaches: Vec<usize>,
 }
 
 #[derive(Serialize)]
@@ -107,6 +110,7 @@ impl Findings {
                 for info in gpus {
                     findings.try_gpu(info, limit, out)?;
                 }
+                findings.find_peers(out)?;
             }
             Err(error) => {
                 probe::why_no_gpu()
@@ -146,11 +150,17 @@ impl Findings {
                 probe::rocblas(),
                 "install it, as it is faster for some types; Candle's own kernels serve meanwhile",
             ),
+            (
+                "RCCL",
+                probe::rccl(),
+                "install it, so that the GPUs can share one model or one training run",
+            ),
         ];
         let has_hip = libraries[0].1.is_ok();
         for (name, found, cure) in libraries {
             match &found {
                 Err(_) if !has_hip && name != "HIP" => {}
+                Err(_) if name == "RCCL" && gpu::team_of(None).len() < 2 => {}
                 Err(rocm_backend::Error::Library { reason, .. }) => {
                     self.note(Problem::new(format!("cannot load {name}: {reason}"), cure))
                 }
@@ -229,9 +239,27 @@ impl Findings {
             rocblas_types,
             tuning_file,
             usable: trial.usable,
+            reaches: Vec::new(),
             name: info.name,
             target: info.target,
         });
+        Ok(())
+    }
+
+    fn find_peers(&mut self, out: &mut dyn Write) -> Result<()> {
+        let count = self.gpus.len();
+        for gpu in self.gpus.iter_mut().filter(|_| count > 1) {
+            let own = gpu.ordinal;
+            let others = (0..count).filter(|&other| other != own);
+            let (direct, indirect): (Vec<_>, _) =
+                others.partition(|&other| probe::reaches(own, other).unwrap_or(false));
+            let ways = [(&direct, "directly"), (&indirect, "through the host")];
+            let ways = ways.into_iter().filter(|(gpus, _)| !gpus.is_empty());
+            let ways = Vec::from_iter(ways.map(|(gpus, how)| format!("{gpus:?} {how}")));
+            let start = if own == 0 { "\nPeers   " } else { "        " };
+            writeln!(out, "{start} GPU {own} reaches {}", ways.join(", and "))?;
+            gpu.reaches = direct;
+        }
         Ok(())
     }
 

@@ -1,18 +1,22 @@
 //! `candle-rocm finetune` trains a LoRA adapter for a Llama model on `Device::Rocm`.
 
 mod progress;
+mod ranks;
 
 use crate::{gpu, render};
-use anyhow::Result;
+use anyhow::{ensure, Result};
+use candle_core::rocm_backend::Communicator;
 use candle_core::DType;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use finetune::data::DataFile;
 use finetune::job::{Extent, HeldOut, Job};
+use finetune::peers::Alone;
 use finetune::settings::Settings;
 use finetune::shape::Projection;
 use progress::Progress;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true)]
@@ -79,8 +83,11 @@ pub struct Options {
     /// The type of the frozen weights and the activations. A GGUF file takes f32 only
     #[arg(long, default_value = "f32", value_parser = dtypes())]
     dtype: DType,
+    /// The ordinals of the GPUs to train on. They share each step's examples [default: the best GPU]
+    #[arg(long, value_name = "ORDINALS", value_delimiter = ',')]
+    gpus: Vec<usize>,
     /// Train on the CPU instead
-    #[arg(long)]
+    #[arg(long, conflicts_with = "gpus")]
     cpu: bool,
 }
 
@@ -121,8 +128,19 @@ pub fn run(options: Options) -> Result<()> {
         save_every: options.save_every,
         render: render::chats,
     };
-    let device = gpu::best_unless(options.cpu)?;
+    if gpu::is_launched() {
+        ensure!(
+            options.gpus.is_empty() && !options.cpu,
+            "WORLD_SIZE is set, so LOCAL_RANK chooses the GPU, and --gpus and --cpu cannot"
+        );
+        return ranks::run(&job, || Ok(vec![Communicator::from_env()?]));
+    }
+    let device = match options.gpus[..] {
+        [] => gpu::best_unless(options.cpu)?,
+        [ordinal] => gpu::open(Some(ordinal))?,
+        _ => return ranks::run(&job, || Ok(gpu::connect(&options.gpus)?)),
+    };
     eprintln!("Reading the model and the data");
     let mut progress = Progress::new(&job, gpu::name(&device));
-    job.run(&device, |event| progress.show(event))
+    job.run(&device, Arc::new(Alone), |event| progress.show(event))
 }

@@ -152,3 +152,22 @@ fn a_gpu_that_hangs_is_named_at_once_and_then_given_up() {
     }
     doctor.wait().unwrap();
 }
+
+#[test]
+fn two_gpus_with_no_rccl_are_told_what_they_miss() {
+    let machine = [("CANDLE_SIM_ARCH", "gfx1100,gfx1100")];
+    let (usable, found) = findings(command("doctor --json").envs(machine));
+    let cause = found["problems"][0]["cause"].as_str().unwrap();
+    assert!(usable && cause.starts_with("cannot load RCCL"), "{found}");
+    assert_eq!(found["gpus"][1]["reaches"], json!([]));
+
+    let check = command("check collectives").envs(machine).output().unwrap();
+    assert_eq!(check.status.code(), Some(1));
+    for part in [
+        "RCCL     not found",
+        "GPU 0 reaches [1] through the host",
+        "f32: cannot load RCCL",
+    ] {
+        assert!(text(&check.stdout).contains(part), "{check:?}");
+    }
+}

@@ -9,14 +9,14 @@ use std::process::{Child, Command, Stdio};
 use tempfile::TempDir;
 
 const FINETUNE: &str = "finetune --data data.jsonl --batch-size 2 --rank 2";
-const WEIGHTS: &str = "adapter/adapter_model.safetensors";
-const STATE: &str = "adapter/training_state.safetensors";
+pub const WEIGHTS: &str = "adapter/adapter_model.safetensors";
+pub const STATE: &str = "adapter/training_state.safetensors";
 
 /// The model's folder, with examples in which `b` is answered by `c b c b`.
-struct Place(TempDir);
+pub struct Place(TempDir);
 
 impl Place {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let place = Self(tiny_llama::model());
         let line = |index: usize| {
             let prompt = ["b", "a b", "b b", "c a b"][index % 4];
@@ -30,24 +30,24 @@ impl Place {
         place
     }
 
-    fn path(&self, name: &str) -> PathBuf {
+    pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
 
-    fn command(&self, arguments: &str) -> Command {
+    pub fn command(&self, arguments: &str) -> Command {
         let mut command = command(&arguments.replace("finetune", FINETUNE));
         command.current_dir(&self.0);
         command
     }
 
-    fn succeeds(&self, arguments: &str) -> String {
+    pub fn succeeds(&self, arguments: &str) -> String {
         let output = self.command(arguments).output().unwrap();
         assert!(output.status.success(), "{output:?}");
         text(&output.stdout).to_owned()
     }
 
     /// It must leave the folder `adapter` as it was.
-    fn fails(&self, arguments: &str, says: &str) {
+    pub fn fails(&self, arguments: &str, says: &str) {
         let before = self.files("adapter");
         let output = self.command(arguments).output().unwrap();
         assert_eq!(output.status.code(), Some(1), "{output:?}");

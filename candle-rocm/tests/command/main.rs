@@ -6,6 +6,8 @@ mod doctor;
 mod finetune;
 mod installs;
 mod kernel_cache;
+#[cfg(feature = "rccl-tests")]
+mod ranks;
 mod report;
 mod run;
 mod tiny_llama;

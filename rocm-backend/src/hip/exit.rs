@@ -15,6 +15,7 @@ use std::ffi::{c_int, c_void};
 use std::ptr::{null, null_mut};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::mpsc::{sync_channel, SyncSender};
+use std::sync::OnceLock;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 /// A GPU that has hung must not keep the process from ending.
@@ -39,6 +40,7 @@ pub(super) type Wait = Box<dyn Fn() + Send>;
 type Destructor = unsafe extern "C" fn(*mut c_void);
 
 static STREAMS: Mutex<Vec<Wait>> = Mutex::new(Vec::new());
+static PRELUDE: OnceLock<fn()> = OnceLock::new();
 static CALLS: AtomicUsize = AtomicUsize::new(0);
 static IS_EXITING: AtomicBool = AtomicBool::new(false);
 static GAVE_UP: AtomicBool = AtomicBool::new(false);
@@ -67,6 +69,11 @@ pub(super) fn delay() -> Result<Call> {
 pub(super) fn wait_for(stream: Wait) {
     STREAMS.lock().push(stream);
     go_first();
+}
+
+/// `prelude` runs while calls are still let through, to end the work that would never finish.
+pub fn start_with(prelude: fn()) {
+    PRELUDE.get_or_init(|| prelude);
 }
 
 /// Puts our handler before those of the libraries that are loaded now. Call it again after a step
@@ -122,6 +129,7 @@ extern "C" fn on_exit() {
 
 extern "C" fn finish(_: *mut c_void) -> *mut c_void {
     end_notices();
+    PRELUDE.get().inspect(|prelude| prelude());
     IS_EXITING.store(true, SeqCst);
     while CALLS.load(SeqCst) > 0 {
         std::thread::sleep(Duration::from_micros(100));

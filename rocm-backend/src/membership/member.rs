@@ -42,7 +42,13 @@ pub(super) struct State {
 
 impl State {
     fn check(&self) -> Result<()> {
-        self.broken.clone().map_or(Ok(()), Err)
+        // Only the process's exit makes a member leave while it still has callers.
+        let exiting = self.is_leaving.then_some(Error::Exiting);
+        self.broken.clone().or(exiting).map_or(Ok(()), Err)
+    }
+
+    pub fn is_flying(&self) -> bool {
+        self.flights.oldest().is_some()
     }
 }
 
@@ -112,7 +118,7 @@ impl Member {
         self.has_changed.wait_while(&mut state, |state| {
             state.broken.is_none() && lanes.iter().any(|lane| awaits(state, lane))
         });
-        state.check().map(|()| tickets)
+        state.broken.clone().map_or(Ok(tickets), Err)
     }
 
     /// For the holder of the executor, once the turn's work is on the stream.

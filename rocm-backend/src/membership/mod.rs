@@ -5,9 +5,10 @@
 //! clock and ends RCCL's communicator. It never waits in HIP, where a stuck stream could hold it.
 
 mod flights;
+mod life;
 mod member;
 mod threads;
 
 pub use flights::Ticket;
+pub use life::{leave, start};
 pub use member::Member;
-pub use threads::{leave, start};

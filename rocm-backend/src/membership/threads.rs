@@ -1,13 +1,10 @@
-//! A member's threads, from joining to leaving.
+//! The three threads that serve a member.
 
 use super::member::{Member, State};
 use crate::error::{Error, Result};
-use crate::exec::Gpu;
-use crate::hip::{exit, Rccl};
-use crate::ranks::{Report, Ruling, Seat};
+use crate::ranks::{Report, Ruling};
 use crate::settings::past_timeout;
 use parking_lot::MutexGuard;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// How often RCCL is asked for errors while a collective is in flight.
@@ -15,96 +12,9 @@ const CHECK_EVERY: Duration = Duration::from_millis(100);
 /// How often an input is looked at that waits for another communicator, which gives no signal.
 const VOUCH_EVERY: Duration = Duration::from_millis(1);
 /// The hub knows better who is to blame, and has this long to say so.
-const HUB_PATIENCE: Duration = Duration::from_secs(2);
+pub(super) const HUB_PATIENCE: Duration = Duration::from_secs(2);
 
-fn spawn(
-    member: &Arc<Member>,
-    name: &str,
-    work: impl FnOnce(&Member) + Send + 'static,
-) -> std::io::Result<()> {
-    let thread = std::thread::Builder::new().name(format!("rocm-{name}-{}", member.rank));
-    let member = member.clone();
-    thread.spawn(move || work(&member)).map(drop)
-}
-
-/// Starts RCCL for all the seats at once, since each waits for the others.
-pub fn start(
-    rccl: &'static Rccl,
-    seats: Vec<(&'static Gpu, Seat)>,
-    timeout: Duration,
-) -> Result<Vec<Arc<Member>>> {
-    let (began, mut members) = (Instant::now(), Vec::new());
-    for (gpu, mut seat) in seats {
-        let id = std::mem::take(&mut seat.id);
-        let member = Arc::new(Member::new(gpu, seat, timeout));
-        let spawned = spawn(&member, "keeper", keep)
-            .and_then(|()| spawn(&member, "listener", listen))
-            .and_then(|()| spawn(&member, "follower", follow))
-            .and_then(|()| spawn(&member, "joiner", move |member| join(member, rccl, &id)));
-        if let Err(error) = spawned {
-            member.give_up(&format!("cannot start a thread: {error}"));
-        }
-        members.push(member);
-    }
-    let Err(error) = (members.iter()).try_for_each(|member| wait_until_joined(member, began)) else {
-        return Ok(members);
-    };
-    members.iter().for_each(|member| leave(member));
-    Err(match error {
-        Error::Collective { reason } => Error::rendezvous(reason),
-        other => other,
-    })
-}
-
-/// RCCL cannot be stopped while it starts. If a peer dies then, this thread stays behind.
-fn join(member: &Member, rccl: &'static Rccl, id: &[u8]) {
-    let current = member.gpu.context.make_current();
-    let comm = match current.and_then(|()| rccl.join(id, member.rank, member.world_size)) {
-        Ok(comm) => comm,
-        Err(error) => return drop(member.give_up(&error.to_string())),
-    };
-    let state = member.state.lock();
-    if state.broken.is_some() || state.is_leaving {
-        drop(state);
-        return comm.end(true);
-    }
-    member.comm.get_or_init(|| comm);
-    member.has_changed.notify_all();
-}
-
-fn wait_until_joined(member: &Member, began: Instant) -> Result<()> {
-    let mut state = member.state.lock();
-    let timeout = state.timeout;
-    let is_starting = |state: &mut State| state.broken.is_none() && member.comm.get().is_none();
-    (member.has_changed).wait_while_until(&mut state, is_starting, began + timeout);
-    match (member.comm.get(), state.broken.clone()) {
-        (Some(_), _) => Ok(()),
-        (None, Some(error)) => Err(error),
-        (None, None) => {
-            drop(state);
-            Err(member.give_up(&format!("RCCL did not start {}", past_timeout(timeout))))
-        }
-    }
-}
-
-/// Waits for the rulings on this rank's collectives, since the others' results rest on its reports.
-pub fn leave(member: &Member) {
-    let mut state = member.state.lock();
-    state.is_leaving = true;
-    member.has_news.notify_one();
-    let is_flying = |state: &mut State| state.flights.oldest().is_some() && !state.has_ended;
-    member.has_changed.wait_while(&mut state, is_flying);
-    let is_ending = |state: &mut State| !state.has_ended;
-    (member.has_changed).wait_while_for(&mut state, is_ending, exit::PATIENCE);
-    let patience = match state.broken {
-        Some(_) => HUB_PATIENCE,
-        None => state.timeout,
-    };
-    drop(state);
-    member.hub.as_ref().inspect(|hub| hub.linger(patience));
-}
-
-fn listen(member: &Member) {
+pub(super) fn listen(member: &Member) {
     loop {
         let ruling = member.link.receive();
         let state = &mut *member.state.lock();
@@ -119,7 +29,7 @@ fn listen(member: &Member) {
             }
             Ok(Ruling::Welcome(_)) => {}
             Ok(Ruling::Broken(cause)) => return drop(member.break_up(state, cause)),
-            Err(_) if state.is_leaving && state.flights.oldest().is_none() => return,
+            Err(_) if state.is_leaving && !state.is_flying() => return,
             Err(error) => {
                 let cause = format!("rank 0 has ended or cannot be reached: {error}");
                 return drop(member.break_up(state, cause));
@@ -128,7 +38,7 @@ fn listen(member: &Member) {
     }
 }
 
-fn follow(member: &Member) {
+pub(super) fn follow(member: &Member) {
     loop {
         let mut state = member.state.lock();
         let is_idle = |state: &mut State| state.events.is_empty() && !state.has_ended;
@@ -146,17 +56,17 @@ fn follow(member: &Member) {
     }
 }
 
-fn keep(member: &Member) {
+pub(super) fn keep(member: &Member) {
     let mut state = member.state.lock();
     let mut clock = Clock::default();
     // Nothing is vouched for once it is broken, since an abort lets kernels finish with garbage.
-    while state.broken.is_none() && !(state.is_leaving && state.flights.oldest().is_none()) {
+    while state.broken.is_none() && !(state.is_leaving && !state.is_flying()) {
         let is_unsure = state.flights.vouch(&member.gpu.context.faults);
         if let Some(cause) = clock.watch(member, &mut state) {
             MutexGuard::unlocked(&mut state, || member.give_up(&cause));
         } else if !state.flights.outbox.is_empty() {
             report(member, &mut state);
-        } else if state.flights.oldest().is_some() {
+        } else if state.is_flying() {
             let pause = if is_unsure { VOUCH_EVERY } else { CHECK_EVERY };
             member.has_news.wait_for(&mut state, pause);
         } else {
@@ -203,7 +113,8 @@ impl Clock {
             let checked = member.comm.get().map(|comm| unsafe { comm.check() });
             self.failed = checked.and_then(Result::err).map(|error| (error, now));
         }
-        if let Some((error, _)) = (self.failed.as_ref()).filter(|(_, at)| now > *at + HUB_PATIENCE) {
+        if let Some((error, _)) = (self.failed.as_ref()).filter(|(_, at)| now > *at + HUB_PATIENCE)
+        {
             return Some(error.to_string());
         }
         match self.overdue.filter(|&(of, _)| of == since) {

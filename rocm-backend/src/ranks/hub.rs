@@ -24,7 +24,10 @@ impl Hub {
         });
         for rank in 0..hub.links.len() {
             let (thread, own) = (std::thread::Builder::new(), hub.clone());
-            if let Err(error) = thread.name("rocm-hub".into()).spawn(move || own.serve(rank)) {
+            if let Err(error) = thread
+                .name("rocm-hub".into())
+                .spawn(move || own.serve(rank))
+            {
                 hub.links.iter().for_each(Link::close);
                 return Err(error);
             }

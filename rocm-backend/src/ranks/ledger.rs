@@ -125,7 +125,8 @@ impl Ledger {
 
     fn called(&mut self, rank: usize, turn: Turn, call: Call) -> Result<(), Cause> {
         let parties = parties(turn.lane, self.has_left.len());
-        let is_party = parties.contains(&rank) && parties.iter().all(|&it| it < self.has_left.len());
+        let is_party =
+            parties.contains(&rank) && parties.iter().all(|&it| it < self.has_left.len());
         let book = self.books.entry(turn.lane).or_default();
         if turn.number == book.decided + book.open.len() as u64 {
             book.open.push_back(Entry {

@@ -260,9 +260,10 @@ impl Meeting<'_> {
                 match peek(&stream, &mut text) {
                     Ok(line @ [.., b'\n']) => {
                         let (hello, length) = (serde_json::from_slice::<Hello>(line), line.len());
-                        let (Ok(hello), Ok(())) =
-                            (hello, io::Read::read_exact(&mut stream, &mut text[..length]))
-                        else {
+                        let (Ok(hello), Ok(())) = (
+                            hello,
+                            io::Read::read_exact(&mut stream, &mut text[..length]),
+                        ) else {
                             continue;
                         };
                         if let Some(problem) = self.problem_with(&hello, guests) {

@@ -1,8 +1,8 @@
 //! Carries our manifests' additions over to Candle's original manifests.
 
-use super::cargo_toml::{without, Dependency, Manifest};
+use super::cargo_toml::{strings, without, Dependency, Manifest};
 use anyhow::{Context, Result};
-use toml_edit::{ArrayOfTables, Item};
+use toml_edit::{ArrayOfTables, Item, Table};
 
 pub const OVERLAY: &str = "candle-overlay";
 
@@ -135,7 +135,8 @@ impl Merge<'_> {
         let published = tables(self.published);
         for mut target in tables(self.ours) {
             let name = target.get("name").and_then(Item::as_str);
-            if published.iter().any(|one| one["name"].as_str() == name) {
+            if let Some(before) = published.iter().find(|one| one["name"].as_str() == name) {
+                self.required_features(kind, &target, before);
                 continue;
             }
             // A table keeps the place that it had in its own file, unless given another.
@@ -146,5 +147,20 @@ impl Merge<'_> {
                 .push(target);
         }
         Ok(())
+    }
+
+    /// Carries over a change to what one of upstream's own targets needs.
+    fn required_features(&mut self, kind: &str, ours: &Table, published: &Table) {
+        const KEY: &str = "required-features";
+        let needs = |target: &Table| strings(target.get(KEY).and_then(Item::as_value));
+        let Some(needed) = ours.get(KEY).filter(|_| needs(ours) != needs(published)) else {
+            return;
+        };
+        let originals = self.original.entry(&[kind]).as_array_of_tables_mut();
+        for original in originals.into_iter().flat_map(|all| all.iter_mut()) {
+            if original["name"].as_str() == ours["name"].as_str() {
+                original[KEY] = needed.clone();
+            }
+        }
     }
 }

@@ -62,7 +62,10 @@ fn ranks_that_do_not_fit_together_all_hear_why() {
         assert!(error.contains("2 for rank 0, and 3 for rank 1"), "{error}");
     }
     let port = free_port();
-    for error in [0, 1, 1].map(|rank| meet(rank, 3, port, LONG)).map(error_of) {
+    for error in [0, 1, 1]
+        .map(|rank| meet(rank, 3, port, LONG))
+        .map(error_of)
+    {
         assert!(error.contains("two processes have rank 1"), "{error}");
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::{assert_error, assert_right_product, in_child};
 use anyhow::Result;
+use candle_core::rocm_backend::{Communicator, Rendezvous};
 use candle_core::{DType, Device, Tensor};
 use std::thread;
 
@@ -26,6 +27,49 @@ fn two_gpus_each_run_their_own_code() {
             assert_right_product(device, 33, DType::F32)?;
         }
         assert_error(Device::new_rocm(2), "HIP lists 2");
+        Ok(())
+    });
+}
+
+/// Only the ROCm of `make test-rccl` has it.
+#[test]
+fn with_no_rccl_a_communicator_fails_at_once_and_the_gpus_still_work() {
+    two_gpus(|devices| {
+        let says = "cannot load RCCL: no librccl.so.1 in";
+        assert_error(Communicator::for_devices(devices), says);
+        let rendezvous = Rendezvous::new(1, 2, "127.0.0.1", 1)?;
+        assert_error(Communicator::join(&devices[1], &rendezvous), says);
+        assert_right_product(&devices[0], 5, DType::F32)
+    });
+}
+
+#[test]
+fn a_launchers_variables_are_named_when_they_are_wrong() {
+    in_child(&[], 0, "", || {
+        let right = [
+            ("RANK", "0"),
+            ("LOCAL_RANK", " 0 "),
+            ("WORLD_SIZE", "2"),
+            ("MASTER_ADDR", "127.0.0.1"),
+            ("MASTER_PORT", "1"),
+            ("CANDLE_ROCM_RCCL_TIMEOUT", "inf"),
+        ];
+        for (variable, value, says) in [
+            ("RANK", "", "RANK is not set"),
+            ("RANK", "-1", "RANK is \"-1\", but must be a number"),
+            ("RANK", "2", "rank 2 is not below the world size"),
+            ("LOCAL_RANK", "3", "no ROCm device 3"),
+            ("WORLD_SIZE", "99999999999", "from 1 to 1024 ranks"),
+            ("MASTER_ADDR", " ", "MASTER_ADDR is not set"),
+            ("MASTER_PORT", "65536", "must be a port"),
+            ("CANDLE_ROCM_RCCL_TIMEOUT", "nan", "seconds above zero"),
+            ("CANDLE_ROCM_RCCL_TIMEOUT", "0", "seconds above zero"),
+        ] {
+            for (variable, value) in right.into_iter().chain([(variable, value)]) {
+                std::env::set_var(variable, value);
+            }
+            assert_error(Communicator::from_env(), says);
+        }
         Ok(())
     });
 }

@@ -38,7 +38,7 @@ pub struct Dispatch<'a> {
     descriptor: KernelDescriptor,
     gpu: usize,
     strict: bool,
-    waits_for_peers: bool,
+    is_rccls: bool,
     workgroups: [u64; 3],
     /// The nth workgroup to start is `first + n * stride`, modulo their number.
     first: u64,
@@ -102,7 +102,7 @@ impl<'a> Dispatch<'a> {
             descriptor,
             gpu,
             strict: CONFIG.checks && !is_amds(name),
-            waits_for_peers: is_rccls(name),
+            is_rccls: is_rccls(name),
             workgroups: array::from_fn(|axis| {
                 packet.grid[axis]
                     .div_ceil(packet.workgroup[axis].into())
@@ -131,7 +131,7 @@ impl<'a> Dispatch<'a> {
             };
             stats::record(self.name, one);
         }
-        if self.waits_for_peers {
+        if self.is_rccls {
             return thread::scope(|scope| {
                 for _ in 1..self.count() {
                     scope.spawn(|| self.work(|| ()));
@@ -216,7 +216,7 @@ impl<'a> Dispatch<'a> {
     fn on_a_unit<T>(&self, work: impl FnOnce(&mut ComputeUnit) -> T) -> T {
         let mut unit = lock(&IDLE_UNITS).pop().unwrap_or_default();
         unit.group.counters = stats::Counters::default();
-        unit.group.global.start_dispatch(self.gpu);
+        (unit.group.global).start_dispatch(self.gpu, self.is_rccls);
         let result = work(&mut unit);
         if CONFIG.stats {
             stats::record(self.name, unit.group.counters);
@@ -266,7 +266,7 @@ impl<'a> Dispatch<'a> {
             }
             let find = |state| waves.iter().position(|wave| wave.state == state);
             if find(State::Running).is_some() {
-                if self.waits_for_peers {
+                if self.is_rccls {
                     thread::yield_now();
                 }
                 continue;
@@ -291,8 +291,8 @@ impl<'a> Dispatch<'a> {
 
     fn run_wave(&self, wave: &mut Wave, group: &mut Group) -> Result<(), (u64, Fault)> {
         // On gfx9, RCCL takes flat loads of global memory to complete in turn, and the model does not.
-        let (mut last_instruction, checks) = (wave.pc, CONFIG.checks && !self.waits_for_peers);
-        let turn = match self.waits_for_peers {
+        let (mut last_instruction, checks) = (wave.pc, CONFIG.checks && !self.is_rccls);
+        let turn = match self.is_rccls {
             true => BLOCKS_PER_SHORT_TURN,
             false => BLOCKS_PER_TURN,
         };

@@ -268,12 +268,21 @@ fn each_lane(active: u32, visit: impl FnMut(usize)) {
     }
 }
 
+/// Two words that move at once, as on the hardware. RCCL puts data in one and a flag in the other.
+#[repr(C, packed)]
+struct Pair(u64);
+
 unsafe fn load<const WORDS: usize>(rows: &mut [Row], address: impl Fn(usize) -> u64, active: u32) {
     let rows = &mut rows[..WORDS];
     each_lane(active, |lane| {
-        let words = (address(lane) as *const [u32; WORDS]).read_unaligned();
-        for (row, word) in rows.iter_mut().zip(words) {
-            row.0[lane] = word;
+        let from = address(lane) as *const Pair;
+        for pair in 0..WORDS / 2 {
+            let Pair(both) = from.add(pair).read_volatile();
+            rows[2 * pair].0[lane] = both as u32;
+            rows[2 * pair + 1].0[lane] = (both >> 32) as u32;
+        }
+        if WORDS % 2 == 1 {
+            rows[WORDS - 1].0[lane] = from.add(WORDS / 2).cast::<u32>().read_unaligned();
         }
     });
 }
@@ -298,8 +307,14 @@ unsafe fn load_narrow<T: Into<u32>>(
 unsafe fn store<const WORDS: usize>(rows: &[Row], address: impl Fn(usize) -> u64, active: u32) {
     let rows = &rows[..WORDS];
     each_lane(active, |lane| {
-        let words: [u32; WORDS] = std::array::from_fn(|word| rows[word].0[lane]);
-        (address(lane) as *mut [u32; WORDS]).write_unaligned(words);
+        let (to, word) = (address(lane) as *mut Pair, |at: usize| rows[at].0[lane]);
+        for pair in 0..WORDS / 2 {
+            let both = u64::from(word(2 * pair)) | u64::from(word(2 * pair + 1)) << 32;
+            to.add(pair).write_volatile(Pair(both));
+        }
+        if WORDS % 2 == 1 {
+            (to.add(WORDS / 2).cast::<u32>()).write_unaligned(word(WORDS - 1));
+        }
     });
 }
 

@@ -9,12 +9,15 @@ pub struct Global {
     recent: [Allocation; 8],
     oldest: usize,
     gpu: usize,
+    /// RCCL reads elements of one or two bytes by the aligned word, even the last of them.
+    reads_words: bool,
 }
 
 impl Global {
-    pub fn start_dispatch(&mut self, gpu: usize) {
+    pub fn start_dispatch(&mut self, gpu: usize, reads_words: bool) {
         *self = Global {
             gpu,
+            reads_words,
             ..Global::default()
         };
     }
@@ -56,7 +59,12 @@ impl Global {
 
     #[cold]
     fn look_up(&mut self, address: u64, size: u64, access: Access) -> Result<Allocation, Fault> {
-        let place = match allocations::find(address, address.saturating_add(size)) {
+        let is_word = self.reads_words && size == 4 && address.is_multiple_of(4);
+        let needed = match access {
+            Access::Read if is_word => 1,
+            _ => size,
+        };
+        let place = match allocations::find(address, address.saturating_add(needed)) {
             Some(Allocation {
                 gpu: Some(owner), ..
             }) if owner != self.gpu => {
@@ -65,7 +73,8 @@ impl Global {
             Some(allocation) => {
                 self.recent[self.oldest] = allocation;
                 self.oldest = (self.oldest + 1) % self.recent.len();
-                return Ok(allocation);
+                let end = allocation.end.max(address + size);
+                return Ok(Allocation { end, ..allocation });
             }
             None => allocations::describe(address),
         };

@@ -1,0 +1,53 @@
+//! How long the GPUs of this machine take to add up a tensor.
+
+use crate::gpu;
+use anyhow::{anyhow, Result};
+use candle_core::rocm_backend::{Communicator, ReduceOp};
+use candle_core::{DType, Tensor};
+use std::num::NonZeroUsize;
+use std::thread;
+use std::time::{Duration, Instant};
+
+/// Bytes and repeats: one token's activations in a 70B model, and those of a long prompt.
+const SIZES: [(usize, u32); 2] = [(16 << 10, 160), (64 << 20, 10)];
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[arg(long)]
+    device: Option<usize>,
+    /// Divides the larger size
+    #[arg(long, default_value = "1")]
+    shrink: NonZeroUsize,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let team = gpu::team_of(options.device);
+    let ranks = gpu::connect(&team)?;
+    for (bytes, repeats) in SIZES {
+        let bytes = (bytes / options.shrink).max(SIZES[0].0);
+        let slowest = thread::scope(|scope| {
+            let spawn = |rank| scope.spawn(move || time(rank, bytes, repeats));
+            let threads = Vec::from_iter(ranks.iter().map(spawn));
+            threads.into_iter().try_fold(Duration::ZERO, |slowest, it| {
+                let took = it.join().map_err(|_| anyhow!("a rank panicked"))?;
+                anyhow::Ok(slowest.max(took?))
+            })
+        })?;
+        let (micros, kib) = (slowest.as_secs_f64() * 1e6, bytes >> 10);
+        let rate = bytes as f64 / micros / 1e3;
+        println!("All-reduce of {kib} KiB on GPUs {team:?}: {micros:.1} µs, {rate:.3} GB/s");
+    }
+    Ok(())
+}
+
+fn time(rank: &Communicator, bytes: usize, repeats: u32) -> Result<Duration> {
+    let own = Tensor::zeros(bytes / 2, DType::BF16, rank.device())?;
+    let chain = |count| {
+        let start = Instant::now();
+        (0..count).try_fold(own.clone(), |sum, _| rank.all_reduce(&sum, ReduceOp::Sum))?;
+        rank.device()
+            .synchronize()
+            .map(|()| start.elapsed() / count)
+    };
+    Ok(chain(2).and_then(|_| chain(repeats))?)
+}

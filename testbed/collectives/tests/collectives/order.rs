@@ -1,0 +1,70 @@
+//! Collectives keep the stream's order, wait for nothing on the host, and are never left pending.
+
+use crate::{alone, connect, on_each, own};
+use candle::rocm_backend::ReduceOp::Sum;
+use candle::{Result, Tensor};
+use std::sync::Barrier;
+
+/// It would wait for ever if a call waited for the other ranks.
+#[test]
+fn one_thread_can_call_for_each_rank_in_turn() -> Result<()> {
+    let _alone = alone();
+    let ranks = connect(4);
+    let chains = ranks.iter().map(|rank| {
+        (0..6).try_fold(own(rank), |x, _| {
+            let total = rank.all_reduce(&(x / 4.)?, Sum)?;
+            let parts = rank.reduce_scatter(&(total / 4.)?, 0, Sum)?;
+            rank.broadcast(&(rank.all_gather(&parts, 0)? + 1.)?, 3)
+        })
+    });
+    for result in chains.collect::<Result<Vec<_>>>()? {
+        assert_eq!(result.to_vec1::<f32>()?, [2.5 + 6.; 4]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_rank_that_turns_to_other_work_leaves_nobody_waiting() {
+    let _alone = alone();
+    let has_read = Barrier::new(2);
+    on_each(&connect(2), |rank| {
+        // The input is still on the tape, and rests on ids that only the GPU checks.
+        let ids = Tensor::new(&[3u32, 0], rank.device()).unwrap();
+        let x = own(rank).index_select(&ids, 0).unwrap().sqr().unwrap();
+        let once = rank.all_reduce(&x, Sum).unwrap();
+        let twice = rank.all_reduce(&(once + x).unwrap(), Sum).unwrap();
+        let read = (rank.rank() == 1).then(|| twice.to_vec1::<f32>());
+        has_read.wait();
+        read.inspect(|read| assert_eq!(read.as_ref().unwrap(), &[15.; 2]));
+    });
+}
+
+#[test]
+fn a_later_write_does_not_reach_a_collective_that_is_still_waiting() -> Result<()> {
+    let _alone = alone();
+    let ranks = connect(2);
+    let x = own(&ranks[0]);
+    let first = ranks[0].all_reduce(&x, Sum)?;
+    x.zero_set()?;
+    drop(x);
+    let _in_its_memory = (own(&ranks[0]) * 100.)?;
+    ranks[0].device().as_rocm_device()?.flush()?;
+    let second = ranks[1].all_reduce(&own(&ranks[1]), Sum)?;
+    drop(ranks);
+    for result in [first, second] {
+        assert_eq!(result.to_vec1::<f32>()?, [3.; 4]);
+    }
+    Ok(())
+}
+
+/// More than the verdicts that a GPU keeps open.
+#[test]
+fn thousands_may_go_by_with_no_readback() {
+    let _alone = alone();
+    on_each(&connect(2), |rank| {
+        let step = |x: Tensor, _| ((rank.all_reduce(&x, Sum)? + &x)? / 3.)? + 0.;
+        let start = Tensor::new(&[3f32], rank.device()).unwrap();
+        let end = (0..2500).try_fold(start, step).unwrap();
+        assert_eq!(end.to_vec1::<f32>().unwrap(), [3.]);
+    });
+}
