@@ -13,6 +13,8 @@ services:
     group_add:
       - video
       - ${RENDER_GID:?set it to the group of /dev/kfd, which `stat -c %g /dev/kfd` prints}
+    # RCCL needs more than Docker's 64 MiB between GPUs that do not reach each other.
+    shm_size: 1gb
     environment:
       - HF_TOKEN
     # Downloaded models, compiled kernels and the tuning file outlive a container.

@@ -2,11 +2,12 @@
 
 use super::dtype;
 use super::held::Held;
+use super::rccl_reduction::Reduction;
 use super::storage::RocmStorage;
 use crate::autograd::without_gradient;
 use crate::shape::Dim;
-use crate::{bail, DType, Device, Result, Shape, Storage, Tensor};
-use rocm_backend::{Collective, DType as Element, Part, ReduceOp, Rendezvous};
+use crate::{bail, DType, Device, Error, Result, Shape, Storage, Tensor};
+use rocm_backend::{Collective, Part, ReduceOp, Rendezvous};
 use std::time::Duration;
 
 /// One *rank* of a group of GPUs, which exchange tensors through RCCL.
@@ -45,16 +46,6 @@ struct Exchange {
 
 fn describe(dtype: DType, dims: &[usize]) -> String {
     format!("{} {dims:?}", dtype.as_str())
-}
-
-/// The type that RCCL reduces in: the tensor's own, or else one that holds all its values.
-fn reduced_in(dtype: DType, name: &'static str) -> Result<(DType, Element)> {
-    let wide = match dtype {
-        _ if rocm_backend::Communicator::reduces(dtype::element(dtype, name)?) => dtype,
-        DType::I16 => DType::I32,
-        _ => DType::F32,
-    };
-    Ok((wide, dtype::element(wide, name)?))
 }
 
 /// Stands for any collective of all the ranks, until its arguments have been checked.
@@ -119,17 +110,17 @@ impl Communicator {
     /// Combines the ranks' tensors element by element, and gives each rank the result.
     pub fn all_reduce(&self, tensor: &Tensor, op: ReduceOp) -> Result<Tensor> {
         const NAME: &str = "all_reduce";
+        let reduction = Reduction::new(op, tensor.dtype(), NAME);
+        let reduction = reduction.inspect_err(|error| self.refuse(OF_ALL, error))?;
         let result = self.exchange(NAME, OF_ALL, || {
-            let (wide, element) = reduced_in(tensor.dtype(), NAME)?;
             Ok(Exchange {
-                collective: Collective::AllReduce(op, element),
+                collective: Collective::AllReduce(op, reduction.element),
                 details: format!("{op:?}, {}", describe(tensor.dtype(), tensor.dims())),
-                input: Some(self.own(tensor, NAME)?.to_dtype(wide)?.contiguous()?),
-                output: (wide, tensor.dims().into()),
+                input: Some(reduction.encode(&self.own(tensor, NAME)?)?),
+                output: (reduction.wide, reduction.dims(tensor.dims())),
             })
         })?;
-        let result = result.to_dtype(tensor.dtype())?;
-        Ok(without_gradient(NAME, result, &[tensor]))
+        Ok(without_gradient(NAME, reduction.decode(result)?, &[tensor]))
     }
 
     /// Gives each rank all the ranks' tensors, joined along `dim` in the order of the ranks.
@@ -155,6 +146,8 @@ impl Communicator {
     /// its own part.
     pub fn reduce_scatter(&self, tensor: &Tensor, dim: impl Dim, op: ReduceOp) -> Result<Tensor> {
         const NAME: &str = "reduce_scatter";
+        let reduction = Reduction::new(op, tensor.dtype(), NAME);
+        let reduction = reduction.inspect_err(|error| self.refuse(OF_ALL, error))?;
         let result = self.exchange(NAME, OF_ALL, || {
             let (size, along) = (self.world_size(), dim.to_index(tensor.shape(), NAME)?);
             let mut part = tensor.dims().to_vec();
@@ -162,21 +155,19 @@ impl Communicator {
                 bail!("{NAME}: dim {along} of {part:?} is not a multiple of the {size} ranks")
             }
             part[along] /= size;
-            let (wide, element) = reduced_in(tensor.dtype(), NAME)?;
             let split = [&part[..along], &[size], &part[along..]].concat();
             let mut order = Vec::from_iter(0..split.len());
             order[..=along].rotate_right(1);
             let parts = self.own(tensor, NAME)?.reshape(split)?.permute(order)?;
             let whole = describe(tensor.dtype(), tensor.dims());
             Ok(Exchange {
-                collective: Collective::ReduceScatter(op, element),
+                collective: Collective::ReduceScatter(op, reduction.element),
                 details: format!("{op:?}, dim {along}, {whole}"),
-                input: Some(parts.to_dtype(wide)?.contiguous()?),
-                output: (wide, part),
+                input: Some(reduction.encode(&parts)?),
+                output: (reduction.wide, reduction.dims(&part)),
             })
         })?;
-        let result = result.to_dtype(tensor.dtype())?;
-        Ok(without_gradient(NAME, result, &[tensor]))
+        Ok(without_gradient(NAME, reduction.decode(result)?, &[tensor]))
     }
 
     /// Gives each rank the tensor of rank `root`. Of the others' tensors, only the shape and the type
@@ -267,7 +258,13 @@ impl Communicator {
         Ok(tensor.detach())
     }
 
-    /// If `prepare` fails, the peers of `like` hear of that, and do not wait for this rank.
+    /// Tells the peers of a call like this one, so that they do not wait for this rank.
+    fn refuse(&self, like: Collective, error: &Error) {
+        let cause = error.to_string();
+        let cause = cause.lines().next().unwrap_or_default();
+        (self.backend).refuse(like, &format!("a call that was refused ({cause})"))
+    }
+
     fn exchange(
         &self,
         name: &'static str,
@@ -282,11 +279,7 @@ impl Communicator {
                 None => bail!("{name}: a result of {dims:?} is too large"),
             }
         });
-        let (size, output_bytes, exchange) = prepared.inspect_err(|error| {
-            let cause = error.to_string();
-            let cause = cause.lines().next().unwrap_or_default();
-            (self.backend).refuse(like, &format!("a call that was refused ({cause})"))
-        })?;
+        let (size, output_bytes, exchange) = prepared.inspect_err(|it| self.refuse(like, it))?;
         let held = exchange.input.as_ref().map(|it| Held::new(it, name));
         let held = held.transpose()?;
         let device = match &held {

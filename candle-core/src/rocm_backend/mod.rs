@@ -24,6 +24,7 @@ pub mod optimizer;
 mod quantized;
 mod quantized_file;
 mod quantized_ops;
+mod rccl_reduction;
 #[doc(hidden)]
 pub mod sample;
 mod slice;

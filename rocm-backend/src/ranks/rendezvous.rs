@@ -233,7 +233,7 @@ impl Meeting<'_> {
         let Some(key) = &self.store_key else {
             return Ok(None);
         };
-        let stream = self.connect("torchrun's store", self.at.port)?;
+        let stream = self.connect("torchrun's store", || Ok(self.at.port))?;
         let answer = LauncherStore::new(stream, self.time_left())
             .and_then(|mut store| ask(&mut store, key).map(Some));
         let what = "rank 0's port did not come from torchrun's store".into();
@@ -305,15 +305,17 @@ impl Meeting<'_> {
     }
 
     fn attend(&self) -> io::Result<Seat> {
-        let port = self.in_store(LauncherStore::port)?.unwrap_or(self.at.port);
-        let link = Link::over(self.connect("rank 0", port)?)?;
+        // The store may still have the port of an earlier start, so it is asked for each try.
+        let port = || Ok(self.in_store(LauncherStore::port)?.unwrap_or(self.at.port));
+        let stream = self.connect("rank 0", port)?;
+        let (address, link) = (stream.peer_addr()?, Link::over(stream)?);
         let hello = Hello {
             candle_rocm: PROTOCOL,
             rank: self.at.rank,
             world_size: self.at.world_size,
         };
         let answer = (link.send(&[hello])).and_then(|()| link.receive_within(self.time_left()));
-        let what = format!("{}, port {port}, did not gather all the ranks", self.host);
+        let what = format!("{address} did not gather all the ranks");
         match answer.map_err(|error| self.explain(what, error))? {
             Ruling::Welcome(id) => Ok(self.seat(link, id, None)),
             Ruling::Broken(cause) => Err(io::Error::other(cause)),
@@ -322,8 +324,8 @@ impl Meeting<'_> {
     }
 
     /// It keeps trying: the other machine may not have started, or even have its name yet.
-    fn connect(&self, whom: &str, port: u16) -> io::Result<TcpStream> {
-        let attempt = || {
+    fn connect(&self, whom: &str, port: impl Fn() -> io::Result<u16>) -> io::Result<TcpStream> {
+        let attempt = |port: u16| {
             let mut last = io::Error::from(ErrorKind::AddrNotAvailable);
             for address in (self.host, port).to_socket_addrs()? {
                 let patience = self.time_left().clamp(POLL, CONNECT_PATIENCE);
@@ -337,7 +339,8 @@ impl Meeting<'_> {
             Err(last)
         };
         loop {
-            match attempt() {
+            let port = port()?;
+            match attempt(port) {
                 Err(error) if self.time_left().is_zero() => {
                     let (host, past) = (self.host, past_timeout(self.at.timeout));
                     return Err(io::Error::other(format!(

@@ -4,7 +4,7 @@ use crate::{alone, assert_error, connect, on_each, own};
 use anyhow::{ensure, Context, Result};
 use candle::rocm_backend::{Communicator, ReduceOp, ReduceOp::*};
 use candle::{DType, Device, Tensor, Var};
-use test_support::{for_all, integer_range, pairs, Case, Values, DTYPES};
+use test_support::{for_all, integer_range, pairs, Case, Values, ALL_FLOATS, DTYPES};
 
 const OPS: [ReduceOp; 5] = [Sum, Prod, Max, Min, Avg];
 
@@ -213,6 +213,36 @@ fn empty_scalar_and_large_tensors() {
             let least = rank.all_reduce(&scalar, Min).unwrap().to_scalar::<i64>();
             assert_eq!(least.unwrap(), i64::MAX - (count as i64 - 1));
         });
+    });
+}
+
+#[test]
+fn a_nan_on_any_rank_is_in_the_result_and_a_mean_does_not_overflow() {
+    let _alone = alone();
+    on_each(&connect(2), |rank| {
+        let check = |values: [[f64; 4]; 2], dtype, op, expected: [f64; 4]| {
+            let [own, expected] = [values[rank.rank()], expected]
+                .map(|it| Tensor::new(&it, &Device::Cpu)?.to_dtype(dtype));
+            let (own, expected) = (own?.to_device(rank.device())?, expected?);
+            same(&rank.all_reduce(&own, op)?, &expected)?;
+            same(&rank.all_reduce(&own.get(1)?, op)?, &expected.get(1)?)?;
+            let part = expected.narrow(0, 2 * rank.rank(), 2)?;
+            same(&rank.reduce_scatter(&own, 0, op)?, &part)
+        };
+        const NAN: f64 = f64::NAN;
+        for dtype in ALL_FLOATS {
+            let values = [[NAN, 1., NAN, -2.], [1., NAN, NAN, 3.]];
+            for (op, last) in OPS.into_iter().zip([1., -6., 3., -2., 0.5]) {
+                check(values, dtype, op, [NAN, NAN, NAN, last]).unwrap();
+            }
+        }
+        for dtype in [DType::U8, DType::I16, DType::U32, DType::I32] {
+            let (least, most) = integer_range(dtype);
+            let ends = [least, most, most - 1, least + 1].map(|end| end as f64);
+            check([ends; 2], dtype, Avg, ends).unwrap();
+        }
+        let large = [60000., -60000., 65504., 1.];
+        check([large; 2], DType::F16, Avg, large).unwrap();
     });
 }
 
