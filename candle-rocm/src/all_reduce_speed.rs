@@ -49,5 +49,6 @@ fn time(rank: &Communicator, bytes: usize, repeats: u32) -> Result<Duration> {
             .synchronize()
             .map(|()| start.elapsed() / count)
     };
-    Ok(chain(2).and_then(|_| chain(repeats))?)
+    let timed = chain(2).and_then(|_| chain(repeats));
+    Ok(timed.inspect_err(|error| rank.abort(&error.to_string()))?)
 }

@@ -52,3 +52,11 @@ pub fn team_of(ordinal: Option<usize>) -> Vec<usize> {
     let kind = own.and_then(|own| gpus.get(own)).map(|gpu| gpu.integrated);
     Vec::from_iter((0..gpus.len()).filter(|&other| Some(gpus[other].integrated) == kind))
 }
+
+/// Whether these are several GPUs, and RCCL serves them all.
+pub fn can_connect(team: &[usize]) -> bool {
+    let gpus = probe::gpus().unwrap_or_default();
+    let serves =
+        |&ordinal: &usize| (gpus.get(ordinal)).is_some_and(|it| probe::check_rccl(it).is_ok());
+    team.len() > 1 && team.iter().all(serves)
+}

@@ -50,7 +50,7 @@ pub fn run(options: &Options) -> Result<()> {
         if !report.has_hung {
             let shrink = report.shrink(&device)?.max(least_shrink(options.device));
             report.speed(&device, shrink)?;
-            if gpu::team_of(options.device).len() > 1 && probe::rccl().is_ok() {
+            if gpu::can_connect(&gpu::team_of(options.device)) {
                 let arguments = format!("all-reduce-speed --shrink {shrink} {device}");
                 report.part("Speed between the GPUs", &arguments, None)?;
             }

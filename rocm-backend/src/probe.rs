@@ -52,6 +52,11 @@ pub fn rccl() -> Result<Library> {
     })
 }
 
+/// Why RCCL cannot serve the GPU, if it cannot.
+pub fn check_rccl(gpu: &GpuInfo) -> Result<()> {
+    Rccl::get(Hip::library()?)?.check_serves(&gpu.target)
+}
+
 /// Whether the first GPU can read and write the second's memory, with no copy through the host's.
 pub fn reaches(from: usize, to: usize) -> Result<bool> {
     Hip::get()?.reaches(from, to)

@@ -16,7 +16,6 @@ use anyhow::{anyhow, ensure, Result};
 use candle_core::rocm_backend::Compilation;
 use candle_core::{DType, Device};
 use inputs::Inputs;
-use rocm_backend::probe;
 use spec::{Check, NUMBERS};
 use std::io::Write;
 use std::time::Instant;
@@ -46,10 +45,9 @@ pub fn run(options: &Options) -> Result<()> {
     writeln!(out, "Checks on {:?}", device.location())?;
     let team = gpu::team_of(options.device);
     let is_named = (options.names.iter()).any(|name| collectives::NAME.contains(name));
-    let is_due = options.names.is_empty() && team.len() > 1;
-    // Where they are all that was asked for, an error says what they lack.
-    let has_collectives = (is_named && checks.is_empty())
-        || ((is_named || is_due) && team.len() > 1 && probe::rccl().is_ok());
+    let is_due = is_named || (options.names.is_empty() && team.len() > 1);
+    // Where they are all that was asked for, what they lack is a failure.
+    let has_collectives = is_due && (checks.is_empty() || gpu::can_connect(&team));
     let (count, mut failed) = (checks.len() + usize::from(has_collectives), 0);
     for (check, number) in checks.iter().zip(1..) {
         write!(out, "[{number:>2}/{count}] {:<24}", check.name)?;
@@ -81,7 +79,10 @@ pub fn run(options: &Options) -> Result<()> {
         };
         failed += usize::from(!passes(dtypes, compare, &mut out)?);
     } else if is_due {
-        writeln!(out, "Collectives are not checked, for lack of RCCL")?;
+        writeln!(
+            out,
+            "Collectives are not checked: they take two GPUs that RCCL serves"
+        )?;
     }
     let (passed, seconds) = (count - failed, start.elapsed().as_secs_f64());
     writeln!(

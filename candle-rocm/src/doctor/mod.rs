@@ -226,6 +226,16 @@ impl Findings {
             either(trial.usable, "usable", "NOT USABLE")
         )?;
         (trial.problem.into_iter()).for_each(|problem| self.note(problem));
+        let team = gpu::team_of(None);
+        match probe::check_rccl(&info) {
+            Err(rocm_backend::Error::Rendezvous { reason, .. })
+                if team.len() > 1 && team.contains(&ordinal) =>
+            {
+                let cure = format!("install an RCCL that was built for {}", info.target);
+                self.note(Problem::new(reason, cure))
+            }
+            _ => {}
+        }
         let tuning_file = self.find_tuning(&info, out)?;
         self.gpus.push(Gpu {
             ordinal,

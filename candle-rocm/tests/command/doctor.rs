@@ -161,6 +161,10 @@ fn two_gpus_with_no_rccl_are_told_what_they_miss() {
     assert!(usable && cause.starts_with("cannot load RCCL"), "{found}");
     assert_eq!(found["gpus"][1]["reaches"], json!([]));
 
+    let mut with_others = command("check dequantize collectives --no-doctor");
+    let output = with_others.envs(machine).output().unwrap();
+    assert!(output.status.success() && text(&output.stdout).contains("are not checked"));
+
     let check = command("check collectives").envs(machine).output().unwrap();
     assert_eq!(check.status.code(), Some(1));
     for part in [

@@ -138,6 +138,20 @@ fn doctor_names_rccl() {
     assert!(rccl["name"] == "RCCL" && rccl["version"].as_str().unwrap().starts_with("2."));
 }
 
+/// RCCL would crash on it.
+#[test]
+fn a_gpu_that_rccl_has_no_kernels_for_is_named() {
+    let mut check = command("check collectives");
+    let output = check
+        .env("CANDLE_SIM_ARCH", "gfx1100,gfx1032")
+        .output()
+        .unwrap();
+    assert_eq!(output.status.code(), Some(1), "{output:?}");
+    // Once by `doctor`, and once by the communicator.
+    let says = text(&output.stdout).matches("has no kernels for gfx1032, only for gfx");
+    assert_eq!(says.count(), 2, "{output:?}");
+}
+
 #[test]
 fn check_covers_the_collectives_of_all_the_gpus() {
     let output = command("check collectives --no-doctor").output().unwrap();

@@ -8,7 +8,7 @@ use crate::exec::{threads, Access, Inherited};
 use crate::hip::{fork, reduced_type, Collective, Hip, Rccl};
 use crate::ir::DType;
 use crate::membership::{self, Member, Ticket};
-use crate::ranks::{check_world_size, Lane, Rendezvous, Seat};
+use crate::ranks::{check_world_size, meet, Lane, Rendezvous, Seat};
 use crate::settings;
 use candle_kernels::hip::args::Address;
 use parking_lot::Mutex;
@@ -47,7 +47,7 @@ impl Communicator {
                 )));
             }
         }
-        let (timeout, rccl) = (settings::rccl_timeout()?, load(devices[0])?);
+        let (timeout, rccl) = (settings::rccl_timeout()?, load(devices)?);
         let seats = Seat::for_threads(devices.len(), &rccl.new_id()?)?;
         let gpus = devices.iter().map(|device| device.gpu);
         let members = membership::start(rccl, gpus.zip(seats).collect(), timeout)?;
@@ -56,8 +56,8 @@ impl Communicator {
 
     pub fn join(device: &Device, rendezvous: &Rendezvous) -> Result<Self> {
         rendezvous.check()?;
-        let rccl = load(device)?;
-        let seats = vec![(device.gpu, rendezvous.meet(|| rccl.new_id())?)];
+        let rccl = load(&[device])?;
+        let seats = vec![(device.gpu, meet(rendezvous, || rccl.new_id())?)];
         let mut members = membership::start(rccl, seats, rendezvous.timeout)?;
         Ok(Self::new(members.remove(0)))
     }
@@ -200,9 +200,14 @@ impl Communicator {
     }
 }
 
-fn load(device: &Device) -> Result<&'static Rccl> {
-    device.gpu.context.make_current()?;
-    Rccl::get(Hip::get()?)
+fn load(devices: &[&Device]) -> Result<&'static Rccl> {
+    fork::check()?;
+    let rccl = Rccl::get(Hip::get()?)?;
+    for device in devices {
+        rccl.check_serves(&device.info().target)?;
+        device.gpu.context.make_current()?;
+    }
+    Ok(rccl)
 }
 
 impl Drop for Communicator {

@@ -3,6 +3,7 @@
 pub mod diagnose;
 mod discover;
 pub mod exit;
+mod fat_binary;
 pub mod fork;
 mod handles;
 mod hipblaslt;

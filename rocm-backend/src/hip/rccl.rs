@@ -3,7 +3,7 @@
 use super::handles::{Handle, Stream};
 use super::runtime::{string_at, Hip};
 use super::sys::rccl as sys;
-use super::{discover, exit};
+use super::{discover, exit, fat_binary};
 use crate::error::{Error, Result};
 use candle_kernels::hip::args::Address;
 use candle_kernels::hip::DType;
@@ -87,6 +87,20 @@ impl Rccl {
 
     pub fn file(&self) -> Option<PathBuf> {
         discover::file_of(self.0.ncclGetVersion as *const _)
+    }
+
+    /// Code that is for no one target may serve this one, so that gets its chance.
+    pub fn check_serves(&self, target: &str) -> Result<()> {
+        let file = self.file().unwrap_or_default();
+        let may_serve =
+            |its: &String| its == target || its.ends_with("generic") || its.ends_with("spirv");
+        match fat_binary::targets(&file).filter(|all| !all.iter().any(may_serve)) {
+            None => Ok(()),
+            Some(all) => Err(Error::rendezvous(format!(
+                "{file:?} has no kernels for {target}, only for {}",
+                all.join(", ")
+            ))),
+        }
     }
 
     pub fn version(&self) -> Result<String> {
@@ -254,8 +268,9 @@ impl Comm {
             return;
         }
         let _calling = self.calling.try_lock_for(LONGEST_CALL);
-        // SAFETY: it is live, and no new call starts. RCCL joins its threads before it frees
-        // anything, and a call that is still waiting returns as soon as it sees the abort.
+        // SAFETY: it is live, and no new call starts. A call that is still connecting must see the
+        // abort and return before RCCL frees what it uses. RCCL does not promise that, but it has
+        // its streams and threads to wait for first, and nothing else would free that caller.
         let _ = unsafe {
             match aborts {
                 true => call!(self.rccl, ncclCommAbort(self.handle.0)),

@@ -101,6 +101,11 @@ impl Flights {
         self.launched
     }
 
+    /// Whether the GPU has passed every launch.
+    pub fn is_idle(&self) -> bool {
+        self.passed == self.launched
+    }
+
     pub fn oldest(&self) -> Option<(Turn, Instant)> {
         Some((self.open.front()?.turn, self.oldest_since))
     }

@@ -26,7 +26,7 @@ pub struct Member {
     pub(super) has_news: Condvar,
     /// For the follower.
     pub(super) has_launched: Condvar,
-    /// For callers: RCCL has started, a pair has met, or the communicator has broken or ended.
+    /// For callers: RCCL has started, a pair has met, the GPU has passed a launch, or it is over.
     pub(super) has_changed: Condvar,
 }
 
@@ -101,11 +101,13 @@ impl Member {
     /// Takes the next turn in each lane. The caller must then launch, or give up.
     ///
     /// RCCL connects a pair at its first transfer, in a call that waits for the peer with no limit.
-    /// So then this waits for the peer first.
+    /// So then this waits for the peer first. It also waits for the earlier launches, which RCCL
+    /// would cut short without a word if it failed to connect.
     pub fn call(&self, lanes: &[Lane], what: &str, has_data: bool) -> Result<Vec<Ticket>> {
         let mut state = self.state.lock();
         state.check()?;
         let awaits = |state: &State, lane: &Lane| has_data && !state.flights.met.contains(lane);
+        let connects = lanes.iter().any(|lane| awaits(&state, lane));
         let tickets = Vec::from_iter(lanes.iter().map(|lane| {
             let call = Call {
                 what: what.into(),
@@ -116,7 +118,8 @@ impl Member {
         }));
         self.has_news.notify_one();
         self.has_changed.wait_while(&mut state, |state| {
-            state.broken.is_none() && lanes.iter().any(|lane| awaits(state, lane))
+            let is_ready = state.flights.is_idle() && !lanes.iter().any(|lane| awaits(state, lane));
+            connects && !is_ready && state.broken.is_none()
         });
         state.broken.clone().map_or(Ok(tickets), Err)
     }

@@ -52,6 +52,7 @@ pub(super) fn follow(member: &Member) {
             Err(error) => drop(member.give_up(&error.to_string())),
         }
         member.has_news.notify_one();
+        member.has_changed.notify_all();
         member.gpu.spare_events.lock().push(event);
     }
 }

@@ -9,10 +9,14 @@ mod hub;
 mod launcher_store;
 mod ledger;
 mod link;
+mod meeting;
 mod message;
 mod rendezvous;
+mod seat;
 
 pub use hub::Hub;
 pub use link::Link;
+pub use meeting::meet;
 pub use message::{Call, Input, Lane, Report, Ruling, Turn};
-pub use rendezvous::{check_world_size, Rendezvous, Seat};
+pub use rendezvous::{check_world_size, Rendezvous};
+pub use seat::Seat;

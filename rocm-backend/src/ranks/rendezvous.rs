@@ -1,29 +1,10 @@
-//! How processes find each other: rank 0 listens until all the others have come.
+//! Where the processes of a communicator meet, as the caller or a launcher says.
 
-use super::hub::Hub;
-use super::launcher_store::LauncherStore;
-use super::link::Link;
-use super::message::{name_ranks, Ruling};
 use crate::error::{Error, Result};
-use crate::settings::{self, launcher_variable, past_timeout, MAX_TIMEOUT};
-use serde::{Deserialize, Serialize};
-use std::collections::{BTreeMap, VecDeque};
-use std::io::{self, ErrorKind};
-use std::net::{TcpListener, TcpStream, ToSocketAddrs};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::Arc;
-use std::thread::sleep;
-use std::time::{Duration, Instant};
+use crate::settings::{self, launcher_variable};
+use std::time::Duration;
 
 const MAX_RANKS: usize = 1024;
-/// Ranks of releases whose messages differ must not meet.
-const PROTOCOL: u32 = 1;
-const MAX_HELLO: usize = 256;
-/// Connections that have said nothing yet, beyond one for each rank.
-const MAX_STRANGERS: usize = 64;
-const POLL: Duration = Duration::from_millis(10);
-/// For each of a host's addresses, so that one that drops packets leaves time for the next.
-const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Where the processes of a communicator meet, and which of them this is.
 #[derive(Clone, Debug)]
@@ -36,25 +17,8 @@ pub struct Rendezvous {
     pub port: u16,
     /// How long to wait for the other ranks, now and in each collective.
     pub timeout: Duration,
-    /// If the launcher has the port for its store, the start of our keys there.
-    store_prefix: Option<String>,
-}
-
-/// One rank's place among the others.
-pub struct Seat {
-    pub rank: usize,
-    pub world_size: usize,
-    pub link: Link,
-    pub id: Vec<u8>,
-    /// For the rank whose process keeps it for other processes.
-    pub hub: Option<Arc<Hub>>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Hello {
-    candle_rocm: u32,
-    rank: usize,
-    world_size: usize,
+    /// The rank, the world size and the port as `torchrun` gave them, if it has its store there.
+    launched_as: Option<(usize, usize, u16)>,
 }
 
 pub fn check_world_size(size: usize) -> Result<()> {
@@ -63,26 +27,6 @@ pub fn check_world_size(size: usize) -> Result<()> {
         _ => Err(Error::rendezvous(format!(
             "there must be from 1 to {MAX_RANKS} ranks, and not {size}"
         ))),
-    }
-}
-
-impl Seat {
-    /// For ranks that are threads of this process.
-    pub fn for_threads(world_size: usize, id: &[u8]) -> Result<Vec<Self>> {
-        let seats = || {
-            let pairs = (0..world_size).map(|_| Link::pair());
-            let (ours, hubs): (Vec<_>, _) = pairs.collect::<io::Result<_>>()?;
-            Hub::start(hubs)?;
-            let seats = ours.into_iter().enumerate().map(|(rank, link)| Self {
-                rank,
-                world_size,
-                link,
-                id: id.into(),
-                hub: None,
-            });
-            Ok(seats.collect())
-        };
-        seats().map_err(|error: io::Error| Error::rendezvous(error.to_string()))
     }
 }
 
@@ -95,7 +39,7 @@ impl Rendezvous {
             host: host.into(),
             port,
             timeout: settings::rccl_timeout()?,
-            store_prefix: None,
+            launched_as: None,
         })
     }
 
@@ -109,10 +53,18 @@ impl Rendezvous {
             launcher_variable("MASTER_PORT", "a port")?,
         )?;
         if std::env::var("TORCHELASTIC_USE_AGENT_STORE").is_ok_and(|it| it == "True") {
-            let attempt = std::env::var("TORCHELASTIC_RESTART_COUNT").unwrap_or_default();
-            rendezvous.store_prefix = Some(format!("/candle-rocm/{attempt}"));
+            rendezvous.launched_as = Some(rendezvous.place());
         }
         Ok(rendezvous)
+    }
+
+    fn place(&self) -> (usize, usize, u16) {
+        (self.rank, self.world_size, self.port)
+    }
+
+    /// Not if the caller has changed it, as for a group of some of the ranks.
+    pub(super) fn is_at_launchers_store(&self) -> bool {
+        self.launched_as == Some(self.place())
     }
 
     pub(crate) fn check(&self) -> Result<()> {
@@ -125,234 +77,4 @@ impl Rendezvous {
         }
         .map_err(Error::rendezvous)
     }
-
-    /// Only rank 0 is asked for the id.
-    pub(crate) fn meet(&self, new_id: impl FnOnce() -> Result<Vec<u8>>) -> Result<Seat> {
-        static MEETINGS: AtomicUsize = AtomicUsize::new(0);
-        self.check()?;
-        let key_in = |prefix| format!("{prefix}/{}", MEETINGS.fetch_add(1, Relaxed));
-        let meeting = Meeting {
-            at: self,
-            host: self.host.trim_matches(['[', ']']),
-            deadline: Instant::now() + self.timeout.min(MAX_TIMEOUT),
-            store_key: self.store_prefix.as_ref().map(key_in),
-        };
-        let seat = match self.rank {
-            0 => meeting.host(new_id()?),
-            _ => meeting.attend(),
-        };
-        seat.map_err(|error| Error::rendezvous(error.to_string()))
-    }
 }
-
-struct Meeting<'a> {
-    at: &'a Rendezvous,
-    host: &'a str,
-    deadline: Instant,
-    store_key: Option<String>,
-}
-
-/// What a connection has sent, without waiting. `Err` if it has closed.
-fn peek<'a>(stream: &TcpStream, into: &'a mut [u8]) -> io::Result<&'a [u8]> {
-    match stream.peek(into) {
-        Ok(0) => Err(ErrorKind::UnexpectedEof.into()),
-        Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(&[]),
-        count => Ok(&into[..count?]),
-    }
-}
-
-impl Meeting<'_> {
-    fn time_left(&self) -> Duration {
-        self.deadline.saturating_duration_since(Instant::now())
-    }
-
-    /// A read that ran out of time says so.
-    fn explain(&self, what: String, error: io::Error) -> io::Error {
-        io::Error::other(match error.kind() {
-            ErrorKind::WouldBlock => format!("{what} {}", past_timeout(self.at.timeout)),
-            _ => format!("{what}: {error}"),
-        })
-    }
-
-    fn seat(&self, link: Link, id: Vec<u8>, hub: Option<Arc<Hub>>) -> Seat {
-        Seat {
-            rank: self.at.rank,
-            world_size: self.at.world_size,
-            link,
-            id,
-            hub,
-        }
-    }
-
-    fn host(&self, id: Vec<u8>) -> io::Result<Seat> {
-        let mut guests = BTreeMap::new();
-        let mut refused = None;
-        let gathered = self.gather(&self.listen()?, &mut guests, &mut refused);
-        let ruling = [match &gathered {
-            Ok(()) => Ruling::Welcome(id.clone()),
-            Err(error) => Ruling::Broken(error.to_string()),
-        }];
-        let (own, hubs) = Link::pair()?;
-        let mut links = vec![hubs];
-        for stream in guests.into_values().chain(refused) {
-            let link = Link::over(stream)?;
-            // The hub finds a rank that has gone.
-            let _ = link.send(&ruling);
-            links.push(link);
-        }
-        gathered?;
-        Ok(self.seat(own, id, Some(Hub::start(links)?)))
-    }
-
-    fn listen(&self) -> io::Result<TcpListener> {
-        let port = self.store_key.as_ref().map_or(self.at.port, |_| 0);
-        let bind = || {
-            let mut outcome = Err(ErrorKind::AddrNotAvailable.into());
-            for address in (self.host, port).to_socket_addrs()? {
-                outcome = TcpListener::bind(address);
-                // The other ranks would reach whoever has the port there.
-                let is_final = |error: &io::Error| error.kind() == ErrorKind::AddrInUse;
-                if outcome.as_ref().err().is_none_or(is_final) {
-                    break;
-                }
-            }
-            outcome
-        };
-        let what = format!("rank 0 cannot listen on {}, port {port}", self.host);
-        let listener = bind().map_err(|error| self.explain(what, error))?;
-        listener.set_nonblocking(true)?;
-        let port = listener.local_addr()?.port();
-        self.in_store(|store, key| store.set_port(key, port))?;
-        Ok(listener)
-    }
-
-    fn in_store<T>(
-        &self,
-        ask: impl FnOnce(&mut LauncherStore, &str) -> io::Result<T>,
-    ) -> io::Result<Option<T>> {
-        let Some(key) = &self.store_key else {
-            return Ok(None);
-        };
-        let stream = self.connect("torchrun's store", || Ok(self.at.port))?;
-        let answer = LauncherStore::new(stream, self.time_left())
-            .and_then(|mut store| ask(&mut store, key).map(Some));
-        let what = "rank 0's port did not come from torchrun's store".into();
-        answer.map_err(|error| self.explain(what, error))
-    }
-
-    /// Whatever else connects, such as a port scanner, is ignored.
-    fn gather(
-        &self,
-        listener: &TcpListener,
-        guests: &mut BTreeMap<usize, TcpStream>,
-        refused: &mut Option<TcpStream>,
-    ) -> io::Result<()> {
-        let (size, mut strangers) = (self.at.world_size, VecDeque::new());
-        let mut text = [0; MAX_HELLO];
-        loop {
-            for stream in listener.incoming().take(size).map_while(io::Result::ok) {
-                stream.set_nonblocking(true)?;
-                strangers.push_back(stream);
-            }
-            // A rank that has gone may be started again.
-            guests.retain(|_, stream| peek(stream, &mut text).is_ok());
-            for mut stream in std::mem::take(&mut strangers) {
-                match peek(&stream, &mut text) {
-                    Ok(line @ [.., b'\n']) => {
-                        let (hello, length) = (serde_json::from_slice::<Hello>(line), line.len());
-                        let (Ok(hello), Ok(())) = (
-                            hello,
-                            io::Read::read_exact(&mut stream, &mut text[..length]),
-                        ) else {
-                            continue;
-                        };
-                        if let Some(problem) = self.problem_with(&hello, guests) {
-                            *refused = Some(stream);
-                            return Err(io::Error::other(problem));
-                        }
-                        guests.insert(hello.rank, stream);
-                    }
-                    Ok(start) if start.len() < MAX_HELLO => strangers.push_back(stream),
-                    _ => {}
-                }
-            }
-            strangers.drain(..strangers.len().saturating_sub(size + MAX_STRANGERS));
-            let absent = Vec::from_iter((1..size).filter(|rank| !guests.contains_key(rank)));
-            if absent.is_empty() {
-                return Ok(());
-            }
-            if self.time_left().is_zero() {
-                let (absent, address) = (name_ranks(&absent), listener.local_addr()?);
-                let what = format!("{absent} did not come to {address}");
-                return Err(self.explain(what, ErrorKind::WouldBlock.into()));
-            }
-            sleep(POLL);
-        }
-    }
-
-    fn problem_with(&self, hello: &Hello, guests: &BTreeMap<usize, TcpStream>) -> Option<String> {
-        let (rank, theirs, ours) = (hello.rank, hello.world_size, self.at.world_size);
-        if hello.candle_rocm != PROTOCOL {
-            Some(format!("ranks 0 and {rank} run different releases"))
-        } else if theirs != ours || rank >= ours {
-            Some(format!(
-                "the world size is {ours} for rank 0, and {theirs} for rank {rank}"
-            ))
-        } else {
-            (rank == 0 || guests.contains_key(&rank))
-                .then(|| format!("two processes have rank {rank}"))
-        }
-    }
-
-    fn attend(&self) -> io::Result<Seat> {
-        // The store may still have the port of an earlier start, so it is asked for each try.
-        let port = || Ok(self.in_store(LauncherStore::port)?.unwrap_or(self.at.port));
-        let stream = self.connect("rank 0", port)?;
-        let (address, link) = (stream.peer_addr()?, Link::over(stream)?);
-        let hello = Hello {
-            candle_rocm: PROTOCOL,
-            rank: self.at.rank,
-            world_size: self.at.world_size,
-        };
-        let answer = (link.send(&[hello])).and_then(|()| link.receive_within(self.time_left()));
-        let what = format!("{address} did not gather all the ranks");
-        match answer.map_err(|error| self.explain(what, error))? {
-            Ruling::Welcome(id) => Ok(self.seat(link, id, None)),
-            Ruling::Broken(cause) => Err(io::Error::other(cause)),
-            other => Err(io::Error::other(format!("rank 0 answered {other:?}"))),
-        }
-    }
-
-    /// It keeps trying: the other machine may not have started, or even have its name yet.
-    fn connect(&self, whom: &str, port: impl Fn() -> io::Result<u16>) -> io::Result<TcpStream> {
-        let attempt = |port: u16| {
-            let mut last = io::Error::from(ErrorKind::AddrNotAvailable);
-            for address in (self.host, port).to_socket_addrs()? {
-                let patience = self.time_left().clamp(POLL, CONNECT_PATIENCE);
-                match TcpStream::connect_timeout(&address, patience) {
-                    // With nobody listening, a socket that gets this very port connects to itself.
-                    Ok(stream) if stream.local_addr()? == address => {}
-                    Ok(stream) => return Ok(stream),
-                    Err(error) => last = error,
-                }
-            }
-            Err(last)
-        };
-        loop {
-            let port = port()?;
-            match attempt(port) {
-                Err(error) if self.time_left().is_zero() => {
-                    let (host, past) = (self.host, past_timeout(self.at.timeout));
-                    return Err(io::Error::other(format!(
-                        "{whom} did not answer at {host}, port {port}, {past}: {error}"
-                    )));
-                }
-                Err(_) => sleep(self.time_left().min(10 * POLL)),
-                stream => return stream,
-            }
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests;

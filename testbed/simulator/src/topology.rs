@@ -129,6 +129,7 @@ extern "C" fn rsmi_init(_flags: u64) -> u32 {
 
 #[no_mangle]
 extern "C" fn rsmi_dev_firmware_version_get(_gpu: u32, _block: u32, version: &mut u64) -> u32 {
-    *version = 0;
+    // On gfx942 it refuses an old one, unless `HSA_NO_SCRATCH_RECLAIM` is set.
+    *version = 1000;
     0
 }

@@ -1,9 +1,12 @@
 //! Collectives keep the stream's order, wait for nothing on the host, and are never left pending.
 
-use crate::{alone, connect, on_each, own};
+use crate::{alone, assert_works, connect, on_each, own};
 use candle::rocm_backend::ReduceOp::Sum;
 use candle::{Result, Tensor};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::Barrier;
+use std::thread;
+use std::time::Duration;
 
 /// It would wait for ever if a call waited for the other ranks.
 #[test]
@@ -57,14 +60,39 @@ fn a_later_write_does_not_reach_a_collective_that_is_still_waiting() -> Result<(
     Ok(())
 }
 
-/// More than the verdicts that a GPU keeps open.
 #[test]
 fn thousands_may_go_by_with_no_readback() {
     let _alone = alone();
     on_each(&connect(2), |rank| {
-        let step = |x: Tensor, _| ((rank.all_reduce(&x, Sum)? + &x)? / 3.)? + 0.;
+        let step = |x: Tensor, _| (rank.all_reduce(&x, Sum)? + &x)? / 3.;
         let start = Tensor::new(&[3f32], rank.device()).unwrap();
         let end = (0..2500).try_fold(start, step).unwrap();
         assert_eq!(end.to_vec1::<f32>().unwrap(), [3.]);
+    });
+}
+
+/// Each addition joins two open verdicts into a third, and a GPU keeps only 4,096.
+#[test]
+fn a_rank_that_runs_far_ahead_waits_for_the_other_and_goes_on() {
+    let _alone = alone();
+    let (ranks, steps) = (connect(2), AtomicUsize::new(0));
+    thread::scope(|scope| {
+        let ahead = scope.spawn(|| {
+            let rank = &ranks[0];
+            let [first, second] = [(); 2].map(|()| rank.all_reduce(&own(rank), Sum).unwrap());
+            let mut x = first;
+            for _ in 0..5000 {
+                x = (x + &second)?;
+                rank.device().as_rocm_device()?.flush()?;
+                steps.fetch_add(1, Relaxed);
+            }
+            x.to_vec1::<f32>()
+        });
+        let progress = || (thread::sleep(Duration::from_secs(1)), steps.load(Relaxed)).1;
+        while progress() == 0 || progress() != progress() {}
+        let held_at = progress();
+        (0..2).for_each(|_| assert_works(&ranks[1]));
+        assert_eq!(ahead.join().unwrap().unwrap(), [3. * 5001.; 4]);
+        assert_eq!(held_at, 4096 - 2 - 1);
     });
 }

@@ -13,7 +13,7 @@ fn free_port() -> u16 {
 fn meet(rank: usize, size: usize, port: u16, seconds: f64) -> thread::JoinHandle<Result<Seat>> {
     let mut rendezvous = Rendezvous::new(rank, size, HOST, port).unwrap();
     rendezvous.timeout = Duration::from_secs_f64(seconds);
-    thread::spawn(move || rendezvous.meet(|| Ok(vec![1, 2, 3])))
+    thread::spawn(move || super::meet(&rendezvous, || Ok(vec![1, 2, 3])))
 }
 
 fn error_of(meeting: thread::JoinHandle<Result<Seat>>) -> String {
@@ -45,11 +45,14 @@ fn ranks_meet_at_the_given_address_alone_whatever_else_connects() {
 
 #[test]
 fn a_rank_that_never_comes_is_named() {
-    let port = free_port();
-    let guest = meet(1, 3, port, LONG);
-    for error in [meet(0, 3, port, 2.), guest].map(error_of) {
-        assert!(error.contains("2 did not come to 127.0.0.1"), "{error}");
-        assert!(error.contains("timeout of 2 s"), "{error}");
+    // Whichever of those that did come runs out of time first.
+    for seconds in [[LONG, 2.], [2., LONG]] {
+        let port = free_port();
+        let present = [0, 1].map(|rank| meet(rank, 3, port, seconds[rank]));
+        for error in present.map(error_of) {
+            assert!(error.contains("rank 2 did not come to 127.0."), "{error}");
+            assert!(error.contains("timeout of 2 s"), "{error}");
+        }
     }
     let alone = error_of(meet(1, 2, free_port(), 0.2));
     assert!(alone.contains("rank 0 did not answer at"), "{alone}");
