@@ -3,10 +3,10 @@
 use crate::fork::cargo_toml::{strings, Manifest};
 use crate::overlay::opened;
 use crate::paths::target_folder;
-use crate::process::{cargo, execute, with_gpu};
+use crate::process::{cargo, execute, four_gpus, with_gpu};
 use crate::references::python;
 use crate::run::{announce, exit_on_failure, has_gpu};
-use crate::{ecosystem, host, rccl};
+use crate::{ecosystem, host};
 use anyhow::{bail, Context, Result};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
@@ -67,7 +67,7 @@ pub fn test() -> Result<()> {
 }
 
 fn on_simulated_gpus() -> Result<Command> {
-    let mut command = rccl::four_gpus("gfx1100", &["--no-checks"])?;
+    let mut command = four_gpus("gfx1100", &["--no-checks"])?;
     command.arg(cargo().get_program());
     Ok(command)
 }

@@ -28,6 +28,11 @@ pub fn simulated(options: &[&str]) -> Result<Command> {
     Ok(command)
 }
 
+/// A command that runs its arguments on four GPUs of the target, with RCCL.
+pub fn four_gpus(target: &str, options: &[&str]) -> Result<Command> {
+    simulated(&[&["--rccl", "--arch", &[target; 4].join(",")], options].concat())
+}
+
 /// A program that has hipcc and a GPU: this machine's, or the simulator's without its checks.
 pub fn with_gpu(on_gpu: bool, program: impl AsRef<OsStr>) -> Result<Command> {
     if on_gpu {

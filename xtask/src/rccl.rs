@@ -1,22 +1,16 @@
 //! `make test-rccl`: the tests that need the real RCCL and several simulated GPUs.
 
-use crate::process::{execute, simulated};
+use crate::process::{execute, four_gpus};
 use crate::references::python;
 use crate::{example, host};
 use anyhow::Result;
 use std::env;
-use std::process::Command;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The targets to simulate, one after another
     #[arg(long, default_value = "gfx1100,gfx90a", value_delimiter = ',')]
     arch: Vec<String>,
-}
-
-/// A command that runs its arguments on four GPUs of the target, with RCCL.
-pub fn four_gpus(target: &str, options: &[&str]) -> Result<Command> {
-    simulated(&[&["--rccl", "--arch", &[target; 4].join(",")], options].concat())
 }
 
 pub fn test(args: Args) -> Result<()> {

@@ -2,6 +2,8 @@
 
 mod install;
 
+pub use install::Parts;
+
 use crate::process::write_executable;
 use crate::{host, paths};
 use anyhow::{ensure, Context, Result};
@@ -17,17 +19,6 @@ pub struct Release {
     #[arg(long = "rocm", env = "CANDLE_SIM_ROCM", value_name = "MAJOR")]
     #[arg(value_parser = clap::value_parser!(u32).range(6..=7))]
     pub major: Option<u32>,
-}
-
-/// How much of ROCm a root holds.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Parts {
-    /// HIP and hiprtc.
-    Runtime,
-    /// Also hipcc and rocBLAS, and with ROCm 7 hipBLASLt and MIOpen.
-    Usual,
-    /// hipcc, rocBLAS and RCCL, which Debian has only for ROCm 7.
-    Rccl,
 }
 
 pub struct RocmRoot {

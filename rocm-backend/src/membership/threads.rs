@@ -61,7 +61,7 @@ pub(super) fn keep(member: &Member) {
     let mut state = member.state.lock();
     let mut clock = Clock::default();
     // Nothing is vouched for once it is broken, since an abort lets kernels finish with garbage.
-    while state.broken.is_none() && !(state.is_leaving && !state.is_flying()) {
+    while state.broken.is_none() && (state.is_flying() || !state.is_leaving) {
         let is_unsure = state.flights.vouch(&member.gpu.context.faults);
         if let Some(cause) = clock.watch(member, &mut state) {
             MutexGuard::unlocked(&mut state, || member.give_up(&cause));

@@ -1,6 +1,5 @@
 //! Makes a Debian root with ROCm in it.
 
-use super::Parts;
 use crate::host::{self, as_root, on_path, run};
 use crate::process::write_executable;
 use anyhow::Result;
@@ -15,6 +14,17 @@ const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 const UNUSED_TARGETS: [&str; 7] = [
     "gfx803", "gfx900", "gfx908", "gfx1010", "gfx1101", "gfx1102", "gfx1200",
 ];
+
+/// How much of ROCm a root holds.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Parts {
+    /// HIP and hiprtc.
+    Runtime,
+    /// Also hipcc and rocBLAS, and with ROCm 7 hipBLASLt and MIOpen.
+    Usual,
+    /// hipcc, rocBLAS and RCCL, which Debian has only for ROCm 7.
+    Rccl,
+}
 
 /// Installs the first of `releases`, such as "6 7", that Debian has.
 pub fn root(root: &Path, releases: &str, parts: Parts) -> Result<()> {

@@ -3,7 +3,7 @@
 use crate::{alone, assert_error, connect, on_each, own};
 use anyhow::{ensure, Context, Result};
 use candle::rocm_backend::{Communicator, ReduceOp, ReduceOp::*};
-use candle::{DType, Device, Tensor, Var};
+use candle::{CpuStorage, DType, Device, Storage, Tensor, Var};
 use test_support::{for_all, integer_range, pairs, Case, Values, ALL_FLOATS, DTYPES};
 
 const OPS: [ReduceOp; 5] = [Sum, Prod, Max, Min, Avg];
@@ -243,6 +243,22 @@ fn a_nan_on_any_rank_is_in_the_result_and_a_mean_does_not_overflow() {
         }
         let large = [60000., -60000., 65504., 1.];
         check([large; 2], DType::F16, Avg, large).unwrap();
+    });
+}
+
+#[test]
+fn a_type_that_is_only_stored_is_moved_and_not_reduced() {
+    let _alone = alone();
+    on_each(&connect(2), |rank| {
+        let bytes = [rank.rank() as u8, 200];
+        let x = Tensor::from_raw_buffer(&bytes, DType::F8E8M0, &[2], rank.device()).unwrap();
+        assert_error(rank.all_reduce(&x, Sum), "unsupported dtype F8E8M0");
+        let all = rank.all_gather(&x, 0).unwrap();
+        let all = all.to_device(&Device::Cpu).unwrap();
+        let (storage, _) = all.storage_and_layout();
+        assert!(
+            matches!(&*storage, Storage::Cpu(CpuStorage::F8E8M0(it)) if it == &[0, 200, 1, 200])
+        );
     });
 }
 
