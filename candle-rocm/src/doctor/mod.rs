@@ -107,10 +107,11 @@ impl Findings {
                 probe::override_problem()
                     .into_iter()
                     .for_each(|problem| findings.note(problem));
-                for info in gpus {
-                    findings.try_gpu(info, limit, out)?;
+                for info in &gpus {
+                    findings.try_gpu(info.clone(), limit, out)?;
                 }
                 findings.find_peers(out)?;
+                findings.try_rccl(&gpus);
             }
             Err(error) => {
                 probe::why_no_gpu()
@@ -150,17 +151,14 @@ impl Findings {
                 probe::rocblas(),
                 "install it, as it is faster for some types; Candle's own kernels serve meanwhile",
             ),
-            (
-                "RCCL",
-                probe::rccl(),
-                "install it, so that the GPUs can share one model or one training run",
-            ),
+            ("RCCL", probe::rccl(), ""),
         ];
         let has_hip = libraries[0].1.is_ok();
         for (name, found, cure) in libraries {
             match &found {
                 Err(_) if !has_hip && name != "HIP" => {}
-                Err(_) if name == "RCCL" && gpu::team_of(None).len() < 2 => {}
+                // Only several GPUs need it, and their own problems come first.
+                Err(_) if name == "RCCL" => {}
                 Err(rocm_backend::Error::Library { reason, .. }) => {
                     self.note(Problem::new(format!("cannot load {name}: {reason}"), cure))
                 }
@@ -226,16 +224,6 @@ impl Findings {
             either(trial.usable, "usable", "NOT USABLE")
         )?;
         (trial.problem.into_iter()).for_each(|problem| self.note(problem));
-        let team = gpu::team_of(None);
-        match probe::check_rccl(&info) {
-            Err(rocm_backend::Error::Rendezvous { reason, .. })
-                if team.len() > 1 && team.contains(&ordinal) =>
-            {
-                let cure = format!("install an RCCL that was built for {}", info.target);
-                self.note(Problem::new(reason, cure))
-            }
-            _ => {}
-        }
         let tuning_file = self.find_tuning(&info, out)?;
         self.gpus.push(Gpu {
             ordinal,
@@ -254,6 +242,22 @@ impl Findings {
             target: info.target,
         });
         Ok(())
+    }
+
+    fn try_rccl(&mut self, gpus: &[GpuInfo]) {
+        let team = gpu::team_of(None);
+        let check = |&ordinal: &usize| probe::check_rccl(&gpus[ordinal]);
+        let cause = match team.iter().try_for_each(check) {
+            Err(_) if team.len() < 2 => return,
+            Err(rocm_backend::Error::Library { reason, .. }) => {
+                format!("cannot load RCCL: {reason}")
+            }
+            Err(rocm_backend::Error::Rendezvous { reason, .. }) => reason,
+            Err(error) => error.to_string(),
+            Ok(()) => return,
+        };
+        let cure = "install an RCCL for these GPUs, if they are to share one model or training run";
+        self.note(Problem::new(cause, cure));
     }
 
     fn find_peers(&mut self, out: &mut dyn Write) -> Result<()> {
