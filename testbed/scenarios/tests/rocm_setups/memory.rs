@@ -48,6 +48,12 @@ fn memory_levels_off_over_many_ops() {
     in_child(&[CACHING, ("CANDLE_SIM_NO_CHECKS", "1")], 0, "", || {
         let device = Device::new_rocm(0)?;
         let x = Tensor::new(&[[1f32, 2.], [3., 4.]], &device)?;
+        // The simulator takes half a megabyte for the waves of each core, when a kernel first runs
+        // long enough to use that core. This one does, so a stalled one cannot do that later.
+        Tensor::ones(4 * MIB, DType::F32, &device)?
+            .exp()?
+            .sum_all()?
+            .to_scalar::<f32>()?;
         // HIP holds megabytes more while the host is far ahead of the GPU, and gives them back.
         // That is no leak, but it would hide one.
         let after = |rounds| -> Result<_> {
