@@ -1,11 +1,10 @@
 //! How long the GPUs of this machine take to add up a tensor.
 
 use crate::gpu;
-use anyhow::{anyhow, Result};
+use anyhow::Result;
 use candle_core::rocm_backend::{Communicator, ReduceOp};
 use candle_core::{DType, Tensor};
 use std::num::NonZeroUsize;
-use std::thread;
 use std::time::{Duration, Instant};
 
 /// Bytes and repeats: one token's activations in a 70B model, and those of a long prompt.
@@ -25,14 +24,8 @@ pub fn run(options: &Options) -> Result<()> {
     let ranks = gpu::connect(&team)?;
     for (bytes, repeats) in SIZES {
         let bytes = (bytes / options.shrink).max(SIZES[0].0);
-        let slowest = thread::scope(|scope| {
-            let spawn = |rank| scope.spawn(move || time(rank, bytes, repeats));
-            let threads = Vec::from_iter(ranks.iter().map(spawn));
-            threads.into_iter().try_fold(Duration::ZERO, |slowest, it| {
-                let took = it.join().map_err(|_| anyhow!("a rank panicked"))?;
-                anyhow::Ok(slowest.max(took?))
-            })
-        })?;
+        let times = gpu::on_each(&ranks, |rank| time(rank, bytes, repeats))?;
+        let slowest = times.into_iter().max().unwrap_or_default();
         let (micros, kib) = (slowest.as_secs_f64() * 1e6, bytes >> 10);
         let rate = bytes as f64 / micros / 1e3;
         println!("All-reduce of {kib} KiB on GPUs {team:?}: {micros:.1} µs, {rate:.3} GB/s");

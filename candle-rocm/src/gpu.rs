@@ -1,10 +1,10 @@
 //! The devices that a command's options name.
 
-use anyhow::Context;
+use anyhow::{anyhow, Context};
 use candle_core::rocm_backend::Communicator;
 use candle_core::{Device, Result};
 use rocm_backend::probe;
-use std::env;
+use std::{env, thread};
 
 pub fn open(ordinal: Option<usize>) -> Result<Device> {
     ordinal.map_or_else(Device::best_rocm, Device::new_rocm)
@@ -42,6 +42,19 @@ pub fn keep_rccl_on_loopback() {
 pub fn connect(ordinals: &[usize]) -> Result<Vec<Communicator>> {
     let devices = ordinals.iter().map(|&ordinal| Device::new_rocm(ordinal));
     Communicator::for_devices(&devices.collect::<Result<Vec<_>>>()?)
+}
+
+/// Runs `work` on a thread for each rank, and waits for all. The error is the first rank's to have one.
+pub fn on_each<R: Send, T: Send>(
+    ranks: impl IntoIterator<Item = R>,
+    work: impl Fn(R) -> anyhow::Result<T> + Sync,
+) -> anyhow::Result<Vec<T>> {
+    let outcomes = thread::scope(|scope| {
+        let threads = Vec::from_iter(ranks.into_iter().map(|rank| scope.spawn(|| work(rank))));
+        Vec::from_iter(threads.into_iter().map(|thread| thread.join()))
+    });
+    let panicked = |_| Err(anyhow!("a rank panicked"));
+    (outcomes.into_iter().map(|it| it.unwrap_or_else(panicked))).collect()
 }
 
 /// The ordinals of the GPUs that would work together with this one, itself among them. An integrated

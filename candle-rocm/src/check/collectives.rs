@@ -2,6 +2,7 @@
 
 use super::inputs::Inputs;
 use crate::agreement::agree;
+use crate::gpu;
 use anyhow::{anyhow, Result};
 use candle_core::rocm_backend::{Communicator, ReduceOp};
 use candle_core::{DType, Device, Tensor};
@@ -18,12 +19,7 @@ pub fn compare(ranks: &[Communicator], dtype: DType) -> Result<()> {
     for width in WIDTHS {
         let all = ranks.iter().map(|_| inputs.values(&[ranks.len(), width]));
         let all = &all.collect::<Result<Vec<_>, _>>()?;
-        std::thread::scope(|scope| {
-            let spawn = |rank| scope.spawn(move || compare_or_abort(rank, all, dtype));
-            let threads = Vec::from_iter(ranks.iter().map(spawn));
-            let panicked = |_| Err(anyhow!("a rank panicked"));
-            (threads.into_iter()).try_for_each(|thread| thread.join().unwrap_or_else(panicked))
-        })?;
+        gpu::on_each(ranks, |rank| compare_or_abort(rank, all, dtype))?;
     }
     Ok(())
 }

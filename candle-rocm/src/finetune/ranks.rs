@@ -2,7 +2,7 @@
 
 use super::progress::Progress;
 use crate::gpu;
-use anyhow::{anyhow, Result};
+use anyhow::Result;
 use candle_core::rocm_backend::{Communicator, ReduceOp};
 use candle_core::Tensor;
 use finetune::job::Job;
@@ -10,7 +10,6 @@ use finetune::peers::Peers;
 use model_files::hub::Need;
 use model_files::source::locate;
 use std::sync::Arc;
-use std::thread;
 
 struct Rank(Communicator);
 
@@ -37,13 +36,7 @@ pub fn run(job: &Job, connect: impl FnOnce() -> Result<Vec<Communicator>>) -> Re
     job.settings.check()?;
     // First, since a download may take longer than the ranks wait for each other.
     locate(&job.model, Need::Decoder)?;
-    let ranks = connect()?;
-    thread::scope(|scope| {
-        let threads = ranks.into_iter().map(|own| scope.spawn(|| train(job, own)));
-        let outcomes = Vec::from_iter(threads).into_iter().map(|it| it.join());
-        let outcomes = outcomes.map(|it| it.unwrap_or_else(|_| Err(anyhow!("a rank panicked"))));
-        Vec::from_iter(outcomes).into_iter().collect()
-    })
+    gpu::on_each(connect()?, |own| train(job, own)).map(drop)
 }
 
 fn train(job: &Job, communicator: Communicator) -> Result<()> {
