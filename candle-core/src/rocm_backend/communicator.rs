@@ -13,9 +13,9 @@ use std::time::Duration;
 /// One *rank* of a group of GPUs, which exchange tensors through RCCL.
 ///
 /// All the ranks must call the same collectives in the same order, with the same shape and type. A
-/// call puts its work on the GPU's stream and returns. Reading its result fails if the ranks
-/// disagreed, if one of them did not come within the timeout, or if any rank's input had failed.
-/// Only the last of those leaves the communicator usable.
+/// call puts its work on the GPU's stream and returns, unless the GPU is 64 collectives behind.
+/// Reading its result fails if the ranks disagreed, if one of them did not come within the timeout,
+/// or if any rank's input had failed. Only the last of those leaves the communicator usable.
 ///
 /// Inputs may have any layout, and are not changed. No gradient passes through a collective, so
 /// `backward` fails if it meets one. Dropping a communicator waits for its own collectives.

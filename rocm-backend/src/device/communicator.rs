@@ -174,6 +174,8 @@ impl Communicator {
             addresses[0] = Address(drained.allocate(slot)?.0 + range.start as u64);
             verdict = threads::missed_update(gpu, slot).or_else(|| slot.verdict());
         }
+        // A wait after the launch would be for the peers, whose calls this thread may make next.
+        context.faults.make_room(tickets.len());
         if let Some(bytes) = bytes {
             // SAFETY: `fits` has checked the sizes.
             let enqueue =
@@ -185,7 +187,6 @@ impl Communicator {
             Lane::Pair { to, .. } if to == self.rank() => None,
             _ => verdict.clone(),
         };
-        // All of them first, since opening a verdict may wait for those before it.
         for ticket in &tickets {
             self.member.launched(ticket.turn, read_in(ticket))?;
         }

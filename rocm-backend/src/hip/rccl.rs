@@ -268,7 +268,7 @@ impl Comm {
             return;
         }
         let _calling = self.calling.try_lock_for(LONGEST_CALL);
-        // SAFETY: it is live, and no new call starts. A call that is still connecting must see the
+        // SAFETY: it is live, and no new call starts. A call that is still waiting must see the
         // abort and return before RCCL frees what it uses. RCCL does not promise that, but it has
         // its streams and threads to wait for first, and nothing else would free that caller.
         let _ = unsafe {

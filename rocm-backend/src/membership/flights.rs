@@ -101,9 +101,9 @@ impl Flights {
         self.launched
     }
 
-    /// Whether the GPU has passed every launch.
-    pub fn is_idle(&self) -> bool {
-        self.passed == self.launched
+    /// The launches that the GPU has not passed.
+    pub fn backlog(&self) -> u64 {
+        self.launched - self.passed
     }
 
     pub fn oldest(&self) -> Option<(Turn, Instant)> {

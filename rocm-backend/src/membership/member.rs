@@ -13,6 +13,9 @@ use std::time::Duration;
 
 /// Of a cause that goes to the other ranks, in characters.
 const MAX_CAUSE: usize = 2000;
+/// With a few hundred, HIP runs out of room for kernels' arguments and holds the caller inside RCCL.
+/// An abort would then free what that call is using.
+const MAX_BACKLOG: u64 = 64;
 
 pub struct Member {
     pub rank: usize,
@@ -108,6 +111,7 @@ impl Member {
         state.check()?;
         let awaits = |state: &State, lane: &Lane| has_data && !state.flights.met.contains(lane);
         let connects = lanes.iter().any(|lane| awaits(&state, lane));
+        let max_backlog = if connects { 1 } else { MAX_BACKLOG };
         let tickets = Vec::from_iter(lanes.iter().map(|lane| {
             let call = Call {
                 what: what.into(),
@@ -118,8 +122,9 @@ impl Member {
         }));
         self.has_news.notify_one();
         self.has_changed.wait_while(&mut state, |state| {
-            let is_ready = state.flights.is_idle() && !lanes.iter().any(|lane| awaits(state, lane));
-            connects && !is_ready && state.broken.is_none()
+            let has_met = !lanes.iter().any(|lane| awaits(state, lane));
+            let is_ready = has_met && state.flights.backlog() < max_backlog;
+            !is_ready && state.broken.is_none()
         });
         state.broken.clone().map_or(Ok(tickets), Err)
     }

@@ -215,11 +215,35 @@ fn bad_arguments_are_refused_and_break_it_only_if_the_other_ranks_go_on() {
 }
 
 #[test]
-fn a_result_with_no_room_breaks_it_and_says_why() {
+fn a_rank_with_no_room_for_its_input_or_its_result_tells_the_other() {
     let _alone = alone();
     on_each(&connect(2), |rank| {
-        let huge = zeros(rank, 1, DType::U8).broadcast_as(1 << 40).unwrap();
-        assert_error(read(rank.broadcast(&huge, 0)), "out of GPU memory");
-        assert_broken(rank, "gave up: broadcast");
+        let whole = zeros(rank, [4, 1 << 40][rank.rank()], DType::F32);
+        let says = "rank 1 gave up: all_reduce: out of GPU memory";
+        assert_error(sum(rank, &whole.narrow(0, 0, 4).unwrap()), says);
+        assert_broken(rank, says);
     });
+    on_each(&connect(2), |rank| {
+        let huge = zeros(rank, 1, DType::U8).broadcast_as(1 << 40).unwrap();
+        let result = match rank.rank() {
+            0 => rank.recv(4, DType::F32, 1),
+            _ => rank.broadcast(&huge, 0),
+        };
+        let says = "rank 1 gave up: broadcast: out of GPU memory";
+        assert_error(read(result), says);
+        assert_broken(rank, says);
+    });
+}
+
+/// With no limit, HIP would hold it inside a call of RCCL's, and the abort would free what that uses.
+#[test]
+fn a_rank_that_runs_ahead_of_a_lost_peer_waits_outside_rccl() {
+    let _alone = alone();
+    let ranks = connect(2);
+    on_each(&ranks, assert_works);
+    let (rank, x) = (&ranks[0], own(&ranks[0]));
+    rank.set_timeout(4 * SHORT);
+    let calls = (0..3000).take_while(|_| rank.all_reduce(&x, Sum).is_ok());
+    assert_eq!(calls.count(), 64);
+    assert_broken(rank, "rank 1 did not call collective 2");
 }

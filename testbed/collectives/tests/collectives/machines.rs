@@ -54,8 +54,10 @@ impl Machine {
         let mut nsenter = Command::new("nsenter");
         nsenter.args(["--user", "--net", "--uts", "--preserve-credentials"]);
         nsenter.arg(format!("--target={}", self.0.id()));
-        // RCCL finds the cable by itself.
-        nsenter.env_remove("NCCL_SOCKET_IFNAME");
+        // Here RCCL may have its defaults. It finds the cable by itself.
+        for setting in ["NCCL_SOCKET_IFNAME", "NCCL_RAS_ENABLE"] {
+            nsenter.env_remove(setting);
+        }
         nsenter
     }
 

@@ -96,3 +96,25 @@ fn a_rank_that_runs_far_ahead_waits_for_the_other_and_goes_on() {
         assert_eq!(held_at, 4096 - 2 - 1);
     });
 }
+
+/// One of these collectives takes the last of a GPU's 4,096 verdicts, and must not wait for itself.
+#[test]
+fn one_thread_can_call_for_each_rank_when_the_verdicts_run_out() -> Result<()> {
+    let _alone = alone();
+    let ranks = connect(2);
+    let (x, ids) = (own(&ranks[0]), Tensor::new(&[0u32], ranks[0].device())?);
+    ranks[0].device().synchronize()?;
+    for _ in 0..4090 {
+        let _checked = x.index_select(&ids, 0)?;
+        ranks[0].device().as_rocm_device()?.flush()?;
+    }
+    ranks[0].set_timeout(Duration::from_secs(20));
+    let mut results = Vec::new();
+    for rank in ranks.iter().cycle().take(2 * 12) {
+        results.push(rank.all_reduce(&own(rank), Sum)?);
+    }
+    for result in results {
+        assert_eq!(result.to_vec1::<f32>()?, [3.; 4]);
+    }
+    Ok(())
+}
