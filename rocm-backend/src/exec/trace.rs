@@ -6,7 +6,7 @@ use crate::hip::{Event, Hip, Stream};
 use parking_lot::Mutex;
 use serde_json::Value;
 use std::fmt::Write as _;
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::io::Write;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
@@ -31,10 +31,10 @@ static OUTPUT: LazyLock<Result<Option<Output>>> = LazyLock::new(|| {
 });
 
 impl Output {
-    fn create(path: PathBuf) -> Result<Self> {
+    fn create(mut path: PathBuf) -> Result<Self> {
         let start = r#"[{"name":"start","ph":"i","s":"g","ts":0,"pid":0,"tid":0}"#;
         let created =
-            File::create(&path).and_then(|mut file| write!(file, "{start}{END}").map(|()| file));
+            claim(&mut path).and_then(|mut file| write!(file, "{start}{END}").map(|()| file));
         let file = created.map_err(|error| failure(&path, error))?;
         Ok(Self {
             file: Mutex::new(Some((file, start.len() as u64))),
@@ -63,6 +63,21 @@ impl Output {
     fn now(&self) -> f64 {
         self.epoch.elapsed().as_secs_f64() * 1e6
     }
+}
+
+/// Opens it empty. If another process is writing there, as a rank may be, this one takes another name.
+fn claim(path: &mut PathBuf) -> std::io::Result<File> {
+    let mut options = File::options();
+    let file = options.write(true).create(true).open(&*path)?;
+    if let Err(TryLockError::WouldBlock) = file.try_lock() {
+        path.set_extension(format!("{}.json", std::process::id()));
+        notice(format_args!(
+            "another process has the trace's file, so this one writes {path:?}"
+        ));
+        return File::create(path);
+    }
+    // Unlike `set_len`, this also takes a device.
+    options.truncate(true).open(path).map(|_| file)
 }
 
 fn failure(path: &std::path::Path, error: std::io::Error) -> Error {
