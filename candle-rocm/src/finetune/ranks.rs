@@ -45,6 +45,10 @@ fn train(job: &Job, communicator: Communicator) -> Result<()> {
     let name = format!("{count} GPUs, the first of them {}", gpu::name(device));
     let mut progress = (rank.rank() == 0).then(|| Progress::new(job, name));
     if progress.is_some() {
+        let examples = job.settings.examples_in_step();
+        if examples < count {
+            eprintln!("A step has work for only {examples} of the {count} GPUs. Raise --accumulate to use them all");
+        }
         eprintln!("Reading the model and the data");
     }
     let outcome = job.run(device, rank.clone(), |event| {

@@ -1,12 +1,13 @@
 //! The command on several GPUs, with RCCL. `make test-rccl` runs these on four.
 
 use crate::finetune::{Place, STATE, WEIGHTS};
-use crate::{command, findings, text};
+use crate::{command, findings, text, PROGRAM};
 use candle_core::{Device, Tensor};
 use serde_json::{json, Value};
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 use std::process::{Command, Output, Stdio};
-use std::{env, fs};
+use std::time::Duration;
+use std::{env, fs, thread};
 
 fn on_two_gpus(mut command: Command) -> Command {
     let targets = env::var("CANDLE_SIM_ARCH").unwrap();
@@ -79,10 +80,67 @@ fn a_step_takes_one_collective() {
     assert_eq!(collectives(3) - collectives(1), 2 * 2);
 }
 
+#[test]
+fn gpus_that_a_step_has_no_work_for_are_pointed_out() {
+    for (accumulate, is_said) in [(1, true), (2, false)] {
+        let arguments = format!("finetune . --gpus 0,1,2 --steps 1 --accumulate {accumulate}");
+        let output = place().command(&arguments).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        let has_notice = text(&output.stderr).contains("work for only 2 of the 3 GPUs");
+        assert_eq!(has_notice, is_said, "{output:?}");
+    }
+}
+
+/// With RCCL's own defaults, in a namespace that has a network which leads nowhere.
+#[test]
+fn ranks_of_one_process_keep_off_the_network() {
+    let script = "ip link set lo up && ip link add cable up type veth peer name end \
+        && ip link set end up && ip address add 192.0.2.1/24 dev cable \
+        && \"$0\" check collectives --no-doctor";
+    let mut check = on_two_gpus(Command::new("unshare"));
+    check.args(["--map-root-user", "--net", "sh", "-c", script, PROGRAM]);
+    check.env_remove("NCCL_SOCKET_IFNAME");
+    check.env_remove("NCCL_RAS_ENABLE");
+    let output = check.env("NCCL_DEBUG", "INFO").output().unwrap();
+    let log = text(&output.stdout);
+    assert!(output.status.success(), "{output:?}");
+    assert!(
+        log.contains("lo:127.0.0.1") && !log.contains("192.0.2.1"),
+        "{log}"
+    );
+}
+
+#[test]
+fn too_few_files_for_the_ranks_are_named_as_the_cause() {
+    let (port, place) = (free_port(), place());
+    let mut first = on_two_gpus(Command::new("sh"));
+    let script = r#"ulimit -n 100 && "$0" finetune . --data data.jsonl"#;
+    first
+        .args(["-c", script, PROGRAM])
+        .current_dir(place.path(""));
+    first.envs([("RANK", "0"), ("LOCAL_RANK", "0"), ("WORLD_SIZE", "200")]);
+    first.envs([("MASTER_ADDR", "127.0.0.1"), ("MASTER_PORT", &port)]);
+    let mut first = first.stderr(Stdio::piped()).spawn().unwrap();
+    let mut others = Vec::new();
+    while others.len() < 120 && first.try_wait().unwrap().is_none() {
+        others.extend(TcpStream::connect(format!("127.0.0.1:{port}")));
+        thread::sleep(Duration::from_millis(10));
+    }
+    let output = first.wait_with_output().unwrap();
+    assert!(
+        text(&output.stderr).contains("200 ranks (see ulimit -n)"),
+        "{output:?}"
+    );
+}
+
+fn free_port() -> String {
+    let address = TcpListener::bind("127.0.0.1:0").and_then(|it| it.local_addr());
+    address.unwrap().port().to_string()
+}
+
 /// Each rank has its own folder, as on machines with no files in common.
 fn launch(ranks: [(&Place, &str); 2]) -> [Output; 2] {
-    let port = TcpListener::bind("127.0.0.1:0").and_then(|it| it.local_addr());
-    let port = port.unwrap().port().to_string();
+    let port = free_port();
     let children = ["0", "1"].map(|rank| {
         let (place, arguments) = ranks[usize::from(rank == "1")];
         let mut command = on_two_gpus(place.command(arguments));

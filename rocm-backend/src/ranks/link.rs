@@ -6,6 +6,7 @@ use serde::Serialize;
 use socket2::{Domain, Socket, Type};
 use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::net::{Shutdown, TcpStream};
+use std::sync::Arc;
 use std::time::Duration;
 
 const MAX_LINE: u64 = 1 << 20;
@@ -14,15 +15,25 @@ const WRITE_PATIENCE: Duration = Duration::from_secs(10);
 
 /// One thread may send while another receives.
 pub struct Link {
-    socket: Socket,
-    inbox: Mutex<BufReader<Socket>>,
+    socket: Arc<Socket>,
+    inbox: Mutex<BufReader<Reader>>,
+}
+
+/// A clone of the socket would double the files that rank 0 has open.
+struct Reader(Arc<Socket>);
+
+impl Read for Reader {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        (&*self.0).read(into)
+    }
 }
 
 impl Link {
     fn new(socket: Socket) -> io::Result<Self> {
         socket.set_nonblocking(false)?;
         socket.set_write_timeout(Some(WRITE_PATIENCE))?;
-        let inbox = Mutex::new(BufReader::new(socket.try_clone()?));
+        let socket = Arc::new(socket);
+        let inbox = Mutex::new(BufReader::new(Reader(socket.clone())));
         Ok(Self { socket, inbox })
     }
 

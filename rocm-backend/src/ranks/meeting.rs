@@ -43,7 +43,7 @@ struct Guest {
     limit: (Instant, Duration),
 }
 
-/// Only rank 0 is asked for the id.
+/// Only rank 0 is asked for the id, once all have come: RCCL listens from then until all have joined.
 pub fn meet(at: &Rendezvous, new_id: impl FnOnce() -> Result<Vec<u8>>) -> Result<Seat> {
     static MEETINGS: AtomicUsize = AtomicUsize::new(0);
     at.check()?;
@@ -55,7 +55,7 @@ pub fn meet(at: &Rendezvous, new_id: impl FnOnce() -> Result<Vec<u8>>) -> Result
         store_key: at.is_at_launchers_store().then(next_key),
     };
     let seat = match at.rank {
-        0 => meeting.host(new_id()?),
+        0 => meeting.host(new_id),
         _ => meeting.attend(),
     };
     seat.map_err(|error| Error::rendezvous(error.to_string()))
@@ -100,15 +100,16 @@ impl Meeting<'_> {
         }
     }
 
-    fn host(&self, id: Vec<u8>) -> io::Result<Seat> {
+    fn host(&self, new_id: impl FnOnce() -> Result<Vec<u8>>) -> io::Result<Seat> {
         let mut guests = BTreeMap::new();
         let mut refused = None;
+        let (own, hubs) = Link::pair()?;
         let gathered = self.gather(&self.listen()?, &mut guests, &mut refused);
-        let ruling = [match &gathered {
-            Ok(()) => Ruling::Welcome(id.clone()),
+        let id = gathered.and_then(|()| new_id().map_err(io::Error::other));
+        let ruling = [match &id {
+            Ok(id) => Ruling::Welcome(id.clone()),
             Err(error) => Ruling::Broken(error.to_string()),
         }];
-        let (own, hubs) = Link::pair()?;
         let mut links = vec![hubs];
         for stream in guests.into_values().map(|it| it.stream).chain(refused) {
             let link = Link::over(stream)?;
@@ -116,8 +117,7 @@ impl Meeting<'_> {
             let _ = link.send(&ruling);
             links.push(link);
         }
-        gathered?;
-        Ok(self.seat(own, id, Some(Hub::start(links)?)))
+        Ok(self.seat(own, id?, Some(Hub::start(links)?)))
     }
 
     fn listen(&self) -> io::Result<TcpListener> {
@@ -166,7 +166,15 @@ impl Meeting<'_> {
         let (size, mut strangers) = (self.at.world_size, VecDeque::new());
         let mut text = [0; MAX_HELLO];
         loop {
-            for stream in listener.incoming().take(size).map_while(io::Result::ok) {
+            for stream in listener.incoming().take(size) {
+                let stream = match stream {
+                    Ok(stream) => stream,
+                    Err(error) if error.raw_os_error() == Some(libc::EMFILE) => {
+                        let what = format!("rank 0 cannot take all {size} ranks (see ulimit -n)");
+                        return Err(self.explain(what, error));
+                    }
+                    Err(_) => break,
+                };
                 stream.set_nonblocking(true)?;
                 strangers.push_back(stream);
             }

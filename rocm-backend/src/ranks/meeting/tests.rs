@@ -92,3 +92,17 @@ fn bad_settings_are_refused_at_once() {
         assert!(error_of(meet(rank, size, port, 1e18)).contains(expected));
     }
 }
+
+#[test]
+fn the_id_is_made_only_once_all_have_come() {
+    let host = |port, seconds| {
+        let mut rendezvous = Rendezvous::new(0, 2, HOST, port).unwrap();
+        rendezvous.timeout = Duration::from_secs_f64(seconds);
+        thread::spawn(move || super::meet(&rendezvous, || Err(Error::collective("no id"))))
+    };
+    assert!(error_of(host(free_port(), 0.2)).contains("rank 1 did not come"));
+    let port = free_port();
+    for error in [host(port, LONG), meet(1, 2, port, LONG)].map(error_of) {
+        assert!(error.contains("no id"), "{error}");
+    }
+}
